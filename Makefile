@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Ipsfluid/proto=proto --python_out=$(1) --pyi_out=$(1) proto/*.proto
+
+.PHONY: train test lint proto install
+
+train: install ## Train a click model on a generated log
+	$(BIN)/psfluid train
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call PROTOC,"$$fresh") && \
+		diff -x __init__.py -x __pycache__ "$$fresh/psfluid/proto" psfluid/proto || \
+		{ echo "The generated protobuf code is stale: run make proto"; exit 1; }
+
+proto: install
+	$(call PROTOC,.)
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Fluid's names, as thin builders of Programs."""

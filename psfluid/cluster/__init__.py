@@ -1,0 +1,1 @@
+"""Jobs: who runs where. The only package that imports Ray, and lazily."""

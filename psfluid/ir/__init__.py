@@ -1,0 +1,1 @@
+"""Plain data: programs, types and tensors."""

@@ -1,0 +1,1 @@
+"""The few compiled loops that NumPy lacks."""

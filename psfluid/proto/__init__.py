@@ -1,0 +1,1 @@
+"""Generated from the files in `proto/` by `make proto`."""

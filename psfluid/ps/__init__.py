@@ -1,0 +1,1 @@
+"""The parameter server: its core, its stored format and its wire."""

@@ -1,0 +1,1 @@
+"""Scopes, places and the block compiler."""

@@ -1,0 +1,1 @@
+"""Row stores, in memory or mapped."""
