@@ -1,0 +1,56 @@
+"""What trainers and parameter servers say to each other, and the two ends that a transport joins."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Message:
+    """A request or a reply.
+
+    Tensors have a bool, integer or float dtype and any shape and strides. They arrive C-contiguous, aligned
+    and read-only.
+    """
+
+    kind: str  # the core's verb: "push", "pull", "parameters", ...
+    step: int = 0
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
+    error: str = ""  # set in a reply that reports a failure
+
+
+class ServerError(RuntimeError):
+    """A server answered a request with an error."""
+
+
+class Service(Protocol):
+    """A server's logic. Calls into it are never concurrent.
+
+    Both methods give replies as (peer, message) pairs: maybe none, maybe for several peers. A reply's tensors are
+    copied before the next pair is asked for, so they may be views of live state.
+    """
+
+    def handle(self, peer: int, message: Message) -> Iterable[tuple[int, Message]]:
+        """Take a request, which gets exactly one reply, now or later. Its tensors are valid until that reply."""
+
+    def lost(self, peer: int) -> Iterable[tuple[int, Message]]:
+        """Learn that a peer's connection has ended or broken."""
+
+
+class Connection(Protocol):
+    """A peer's line to one server, with at most one request outstanding."""
+
+    def send(self, message: Message) -> None:
+        """Send a request without waiting for its reply. Its tensors may be views of the last reply."""
+
+    def receive(self) -> Message:
+        """Wait for the reply, whose tensors are valid until the next `send` returns.
+
+        Raises ServerError for an error reply, and ConnectionError if the server is gone or silent.
+        """
+
+    def close(self) -> None:
+        """Hang up."""
