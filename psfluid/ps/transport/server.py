@@ -1,0 +1,139 @@
+"""The gRPC server: a thread for each stream, which calls the service itself to save a hand-over."""
+
+import hmac
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from queue import SimpleQueue
+from typing import Any
+
+import grpc
+
+from psfluid.proto import ps_pb2
+from psfluid.ps.message import Message, Service
+from psfluid.ps.transport import settings, wire
+from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+from psfluid.ps.transport.switchboard import Switchboard
+
+
+class Server:
+    """Serves `service`, from now until `stop`, to the peers that hold `token`.
+
+    It listens on `host`, at `port` or else a free one; `address` says where. A peer whose process is silent for
+    `silence_seconds` is lost.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        host: str,
+        token: str,
+        *,
+        port: int = 0,
+        silence_seconds: float = settings.SILENCE_SECONDS,
+    ) -> None:
+        if not token:
+            raise ValueError("a parameter server needs a token that is not empty")
+        self._token = token.encode()
+        self._switchboard = Switchboard(service)
+        self._threads = _ThreadPerStream()
+        methods: dict = {settings.METHOD: grpc.stream_stream_rpc_method_handler(self._exchange)}
+        self._server = grpc.server(
+            self._threads,
+            handlers=[grpc.method_handlers_generic_handler(settings.SERVICE, methods)],
+            options=settings.grpc_options(silence_seconds),
+        )
+        host = f"[{host.strip('[]')}]" if ":" in host else host
+        try:
+            self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"
+        except RuntimeError as problem:
+            raise OSError(f"cannot listen on {host}:{port}: the port is taken or the host is another's") from problem
+        self._server.start()
+
+    def stop(self, grace_seconds: float = 1.0) -> None:
+        """Give open connections a moment to collect their last reply and close, then cut them.
+
+        The service is never called after this returns, so the service itself must not call it.
+        """
+        self._server.stop(grace_seconds).wait()
+        self._threads.join()
+
+    def _exchange(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        self._admit(context)
+        try:
+            with ExitStack() as cleanup:
+                hello = wire.decode_hello(frames)
+                line = _Stream(hello.peer)
+                context.add_callback(lambda: line.cut("the stream ended"))  # wakes a wait at a barrier
+                shared = _share(hello, cleanup)
+                self._switchboard.join(line)
+                cleanup.callback(self._switchboard.leave, line)
+                yield ps_pb2.Hello(segment=shared.own.offer if shared else None).SerializeToString()
+                if wire.decode_hello(frames).shared and shared:
+                    line.carrier = shared
+                for frame in frames:
+                    self._switchboard.request(line, wire.decode(frame, frames, line.carrier))
+                    reply = line.outbox.get()
+                    if isinstance(reply, str):
+                        context.abort(grpc.StatusCode.ABORTED, reply)
+                    while reply:
+                        yield reply.pop(0)  # frees each chunk as it leaves
+        except wire.WireError as problem:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(problem)[:500])  # a status is limited to 8 KB
+
+    def _admit(self, context: grpc.ServicerContext) -> None:
+        metadata: dict[str, Any] = dict(context.invocation_metadata())
+        if not hmac.compare_digest(metadata.get(settings.TOKEN_KEY, b""), self._token):
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is not this job's")
+        if (protocol := metadata.get(settings.PROTOCOL_KEY, "")) != settings.PROTOCOL:
+            context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"the server speaks protocol version {settings.PROTOCOL!r} and the client {protocol[:20]!r}: "
+                "install the same psfluid on both",
+            )
+
+
+class _Stream:
+    """The switchboard's line to one stream. Any thread may fill its outbox; the stream's own thread sends."""
+
+    def __init__(self, peer: int) -> None:
+        self.peer = peer
+        self.carrier: wire.Carrier = wire.InFrames()
+        self.outbox: SimpleQueue[list[bytes] | str] = SimpleQueue()  # a reply's frames, or why there will be none
+
+    def deliver(self, reply: Message) -> None:
+        self.outbox.put(wire.encode(reply, self.carrier))
+
+    def cut(self, reason: str) -> None:
+        self.outbox.put(reason)
+
+
+def _share(hello: ps_pb2.Hello, cleanup: ExitStack) -> wire.InSharedMemory | None:
+    """Open the peer's segment and make one for the replies, if the peer is within reach."""
+    with suppress(OSError):
+        if hello.HasField("segment"):
+            peer = cleanup.enter_context(closing(PeerSegment(hello.segment)))
+            return wire.InSharedMemory(cleanup.enter_context(closing(OwnSegment())), peer)
+    return None
+
+
+class _ThreadPerStream(ThreadPoolExecutor):
+    """A stream holds its thread for life, so a pool of any fixed size could starve one, and would block exit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running: list[threading.Thread] = []
+
+    def submit(self, serve: Callable, /, *args: Any, **kwargs: Any) -> Future:
+        future: Future = Future()
+        thread = threading.Thread(
+            target=lambda: future.set_result(serve(*args, **kwargs)), name="psfluid-stream", daemon=True
+        )
+        thread.start()
+        self._running = [*filter(threading.Thread.is_alive, self._running), thread]
+        return future
+
+    def join(self) -> None:
+        for thread in self._running:
+            thread.join()

@@ -1,0 +1,183 @@
+"""Messages to frames and back, in the format that proto/ps.proto describes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from psfluid.proto import ps_pb2
+from psfluid.ps.message import Message
+from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+
+ALIGNMENT = 64
+CHUNK_BYTES = 16 << 20  # the most payload in one frame
+MAX_HEADER_BYTES = 4 << 20
+MAX_FRAME_BYTES = MAX_HEADER_BYTES + CHUNK_BYTES
+
+_MAX_SPEC_BYTES = 4096  # bounds what the caches hold
+_SIZE_BYTES = 4
+_ZEROS = bytes(ALIGNMENT)
+_DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bhiqBHIQefd"}
+
+
+class WireError(ValueError):
+    """The other end sent something that the protocol does not allow."""
+
+
+class Spec(NamedTuple):
+    """A tensor without its values."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    room: int  # bytes in the payload, padding included
+    serialized: bytes
+
+
+@lru_cache(maxsize=4096)
+def describe(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Spec:
+    """Describe a tensor for the wire. Raises ValueError for one that cannot cross it."""
+    return _parse_spec(ps_pb2.Tensor(name=name, dtype=dtype.name, shape=shape).SerializeToString())
+
+
+@lru_cache(maxsize=4096)
+def _parse_spec(serialized: bytes) -> Spec:
+    tensor = ps_pb2.Tensor.FromString(serialized)
+    if len(serialized) > _MAX_SPEC_BYTES:
+        raise ValueError(f"the name and shape of tensor {tensor.name[:80]!r} take over {_MAX_SPEC_BYTES} bytes")
+    dtype = _DTYPES.get(tensor.dtype)
+    if dtype is None:
+        raise ValueError(f"tensor {tensor.name!r} has dtype {tensor.dtype!r}, not one of {', '.join(_DTYPES)}")
+    shape = tuple(tensor.shape)
+    return Spec(tensor.name, dtype, shape, _aligned(math.prod(shape) * dtype.itemsize), serialized)
+
+
+class Carrier(Protocol):
+    """A way for the payload to reach the other end."""
+
+    def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
+        """Copy the tensors out, and return the frames to send."""
+
+    def unpack(self, size: int, tail: np.ndarray, frames: Iterator[bytes]) -> np.ndarray:
+        """Return the payload as read-only bytes. `tail` is what follows the header in its frame."""
+
+
+class InFrames:
+    """Carries the payload through the socket, copying it once on the way out and, if it is chunked, once in."""
+
+    def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
+        frames = []
+        pieces: list = [head]
+        free = CHUNK_BYTES
+        for spec, tensor in zip(specs, tensors, strict=True):
+            piece = np.ascontiguousarray(tensor, spec.dtype)
+            padding = _ZEROS[: spec.room - piece.nbytes]
+            while piece.nbytes > free:
+                piece = piece.reshape(-1).view(np.uint8)
+                pieces.append(piece[:free])
+                frames.append(b"".join(pieces))
+                pieces, piece, free = [], piece[free:], CHUNK_BYTES
+            pieces += piece, padding
+            free -= piece.nbytes + len(padding)  # never negative: a chunk is a multiple of the alignment
+        frames.append(b"".join(pieces))
+        return frames
+
+    def unpack(self, size: int, tail: np.ndarray, frames: Iterator[bytes]) -> np.ndarray:
+        if len(tail) == size:
+            return tail
+        payload = np.empty(size, np.uint8)  # takes memory only as bytes arrive, whatever the header claims
+        piece, filled = tail, 0
+        while 0 < len(piece) <= size - filled:
+            payload[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if filled == size:
+                payload.flags.writeable = False
+                return payload
+            piece = np.frombuffer(next(frames, b""), np.uint8)
+        raise ValueError(f"the header announces {size} bytes of tensors, but {filled + len(piece)} came")
+
+
+class InSharedMemory(NamedTuple):
+    """Carries the payload in the sender's segment, copying it once."""
+
+    own: OwnSegment
+    peer: PeerSegment
+
+    def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
+        payload = self.own.reserve(sum([spec.room for spec in specs]))
+        for view, tensor in zip(_views(specs, payload), tensors, strict=True):
+            view[...] = tensor
+        return [head]
+
+    def unpack(self, size: int, tail: np.ndarray, frames: Iterator[bytes]) -> np.ndarray:
+        if len(tail):
+            raise ValueError(f"{len(tail)} bytes follow a header whose tensors are in shared memory")
+        return self.peer.read(size)
+
+
+def encode(message: Message, carrier: Carrier) -> list[bytes]:
+    """Turn a message into frames. Its tensors may change once this returns."""
+    specs = [describe(name, tensor.dtype, tensor.shape) for name, tensor in message.tensors.items()]
+    header = ps_pb2.Header(
+        kind=message.kind,
+        step=message.step,
+        error=message.error,
+        number_names=message.numbers.keys(),
+        numbers=message.numbers.values(),
+        tensors=[spec.serialized for spec in specs],
+    ).SerializeToString()
+    head = len(header).to_bytes(_SIZE_BYTES, "little") + header
+    return carrier.pack(head.ljust(_head_size(len(header)), b"\0"), specs, message.tensors.values())
+
+
+def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier) -> Message:
+    """Read the message that starts in `frame` and goes on in `frames`. Its tensors are read-only views."""
+    try:
+        header_size = int.from_bytes(frame[:_SIZE_BYTES], "little")
+        head_size = _head_size(header_size)
+        if head_size > len(frame):
+            raise ValueError(f"a frame of {len(frame)} bytes is too short for its header")
+        header = ps_pb2.Header.FromString(frame[_SIZE_BYTES : _SIZE_BYTES + header_size])
+        names, values = header.number_names[:], header.numbers[:]
+        if len(names) != len(values):
+            raise ValueError(f"the header has {len(names)} names for {len(values)} numbers")
+        specs = list(map(_parse_spec, header.tensors[:]))
+        tail = np.frombuffer(frame, np.uint8, offset=head_size)
+        payload = carrier.unpack(sum([spec.room for spec in specs]), tail, frames)
+        tensors = dict(zip([spec.name for spec in specs], _views(specs, payload), strict=True))
+        if len(tensors) != len(specs):
+            raise ValueError("two tensors have the same name")
+        return Message(header.kind, header.step, dict(zip(names, values, strict=True)), tensors, header.error)
+    except (ValueError, DecodeError, MemoryError) as problem:
+        raise WireError(f"malformed message: {problem}") from problem
+
+
+def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
+    """Read the next frame of the handshake."""
+    try:
+        return ps_pb2.Hello.FromString(next(frames))
+    except (StopIteration, DecodeError) as problem:
+        raise WireError("malformed or missing handshake") from problem
+
+
+def _views(specs: list[Spec], payload: np.ndarray) -> list[np.ndarray]:
+    views = []
+    offset = 0
+    for _, dtype, shape, room, _ in specs:
+        views.append(np.ndarray(shape, dtype, payload, offset))
+        offset += room
+    return views
+
+
+def _head_size(header_size: int) -> int:
+    size = _aligned(_SIZE_BYTES + header_size)
+    if size > MAX_HEADER_BYTES:
+        raise ValueError(f"a header of {header_size} bytes is over the limit of {MAX_HEADER_BYTES}")
+    return size
+
+
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
