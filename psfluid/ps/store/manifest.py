@@ -1,0 +1,146 @@
+"""The manifest: what a stored model holds and in which files. docs/stored-format.md describes it."""
+
+import hashlib
+import json
+import math
+import re
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MANIFEST = "psfluid.json"
+FORMAT = "psfluid"
+VERSION = 1
+DTYPES = {name: np.dtype(name) for name in map(str, map(np.dtype, "?bhiqBHIQefd"))}
+
+_FILE_NAME = re.compile(r"data-[0-9a-f]+/[0-9]+\.(arrow|bin)")
+_ID_LIMIT = 2**63
+
+
+class StoreError(ValueError):
+    """A stored file is missing, damaged, foreign or too new. The message names it."""
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that never changes once written. `path` is relative to the manifest."""
+
+    path: str
+    size: int
+    sha256: str
+
+    def __post_init__(self) -> None:
+        _require(bool(_FILE_NAME.fullmatch(self.path)), f"{self.path!r} is not the name of a stored file")
+        _require(_is_count(self.size), f"{self.path} has the size {self.size!r}")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`count` consecutive values of a dense tensor, or `count` rows of a table with ids in [first_id, last_id]."""
+
+    file: File
+    count: int
+    first_id: int | None = None
+    last_id: int | None = None
+
+    def __post_init__(self) -> None:
+        _require(_is_count(self.count) and 0 < self.count <= self.file.size, f"{self.file.path} has a wrong count")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A stored tensor or table. A table's shape is (height, dim), and a hash table's height is None."""
+
+    dtype: np.dtype
+    shape: tuple[Any, ...]
+    is_table: bool
+    chunks: tuple[Chunk, ...]
+
+    def __post_init__(self) -> None:
+        if self.is_table:
+            height, dim = self.shape
+            _require((height is None or _is_count(height)) and _is_count(dim) and dim > 0, f"shape {self.shape}")
+            lowest, limit = (-_ID_LIMIT, _ID_LIMIT) if height is None else (0, min(height, _ID_LIMIT))
+            ranges: list[Any] = [(chunk.first_id, chunk.last_id) for chunk in self.chunks]
+            _require(
+                all(type(first) is type(last) is int and lowest <= first <= last < limit for first, last in ranges),
+                f"a table of shape {self.shape} holds ids outside it",
+            )
+            _require(all(left[1] < right[0] for left, right in pairwise(ranges)), "chunks of a table overlap")
+        else:
+            _require(all(map(_is_count, self.shape)), f"shape {self.shape}")
+            count = sum(chunk.count for chunk in self.chunks)
+            _require(count == math.prod(self.shape), f"{count} values do not fill the shape {self.shape}")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything in one stored model, by name."""
+
+    variables: dict[str, Variable]
+    attachments: dict[str, File]
+
+    def files(self) -> list[File]:
+        """Return every file that the manifest names."""
+        chunks = [chunk for variable in self.variables.values() for chunk in variable.chunks]
+        return [*(chunk.file for chunk in chunks), *self.attachments.values()]
+
+    def encode(self) -> bytes:
+        """Return the manifest's file, which carries its own checksum."""
+        contents = asdict(self)
+        for variable in contents["variables"].values():
+            variable["dtype"] = variable["dtype"].name
+        document = {"format": FORMAT, "version": VERSION, "sha256": _checksum(contents), "contents": contents}
+        return json.dumps(document, indent=1).encode()
+
+
+def read_manifest(directory: Path) -> Manifest:
+    """Read and validate the manifest in `directory`."""
+    path = directory / MANIFEST
+    try:
+        if not path.is_file():
+            raise StoreError(f"{directory} holds no saved model: there is no file {path}")
+        document = json.loads(path.read_bytes())
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise StoreError(f"{path} is not a psfluid manifest")
+        if document["version"] > VERSION:
+            raise StoreError(
+                f"{path} has format version {document['version']}, and this psfluid reads up to {VERSION}: upgrade it"
+            )
+        _require(document["version"] == VERSION, f"there is no format version {document['version']}")
+        contents = document["contents"]
+        _require(document["sha256"] == _checksum(contents), "its checksum does not match")
+        return Manifest(
+            {name: _variable(**fields) for name, fields in contents["variables"].items()},
+            {name: File(**fields) for name, fields in contents["attachments"].items()},
+        )
+    except StoreError:
+        raise
+    except OSError as error:
+        raise StoreError(f"{path} cannot be read: {error.strerror}") from error
+    except KeyError as error:
+        raise StoreError(f"{path} is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise StoreError(f"{path} is damaged: {error}") from error
+
+
+def _variable(dtype: str, shape: list[Any], is_table: bool, chunks: list[dict[str, Any]]) -> Variable:
+    _require(dtype in DTYPES, f"unknown dtype {dtype!r}")
+    parsed = tuple(Chunk(**{**chunk, "file": File(**chunk["file"])}) for chunk in chunks)
+    return Variable(DTYPES[dtype], tuple(shape), is_table, parsed)
+
+
+def _checksum(contents: object) -> str:
+    return hashlib.sha256(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
