@@ -25,6 +25,7 @@ from ray.job_config import JobConfig
 from psfluid.cluster.environment import environment
 
 _EXIT_SECONDS = 10
+_RELAY_SECONDS = 0.5  # Ray looks for new output every 0.1 s
 _NO_TELEMETRY: dict[str, Any] = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
 # Settings that this process read when it imported Ray, and so cannot be turned off through its environment.
 _IMPORTED_SWITCHES = [
@@ -35,12 +36,12 @@ _IMPORTED_SWITCHES = [
 
 
 @contextmanager
-def embedded_ray(cpus: int, env: Mapping[str, str]) -> Iterator[Node]:
+def embedded_ray(cpus: int, env: Mapping[str, str]) -> Iterator["Head"]:
     """Run a one-node cluster with `cpus` logical CPUs, whose workers start with `env` on top of this environment."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="psfluid-")))
         stack.enter_context(_isolation())
-        node = _Head(folder, env)
+        node = Head(folder, env)
         stack.callback(node.kill)
         node.start(cpus)
         yield node
@@ -55,7 +56,7 @@ class SameImports(JobConfig):
         return super()._serialize()
 
 
-class _Head(Node):
+class Head(Node):
     """Ray's head node, less the dashboard and the autoscaler, with all its files in `folder`."""
 
     def __init__(self, folder: Path, worker_env: Mapping[str, str]) -> None:
@@ -69,6 +70,7 @@ class _Head(Node):
             resources={"TPU": 0},  # Ray would ask Google's metadata address about any device that looks like one
             object_store_memory=ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES,
             include_dashboard=False,
+            dashboard_agent_listen_port=0,  # not the fixed port that another cluster may need
             no_monitor=True,
             temp_dir=str(self._folder),
             # A socket's path holds about 100 bytes, and Ray's own names take 60 of them.
@@ -92,6 +94,11 @@ class _Head(Node):
     def start_raylet(self, *args: Any, **kwargs: Any) -> None:
         with environment(self._worker_env):
             super().start_raylet(*args, **kwargs)
+
+    def await_output(self) -> None:
+        """Give what the workers have just printed the time to reach the driver's terminal."""
+        printed = max((log.stat().st_mtime for log in Path(self.get_logs_dir_path()).glob("worker-*")), default=0)
+        time.sleep(_RELAY_SECONDS - min(abs(time.time() - printed), _RELAY_SECONDS))
 
     def kill(self) -> None:
         """End the node's processes and all that they started, and wait until they are gone."""

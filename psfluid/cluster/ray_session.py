@@ -61,6 +61,7 @@ def ray_session(address: str | None, actors: int, env: Mapping[str, str] | None 
 
             node = stack.enter_context(embedded_ray(actors, env))
             stack.enter_context(_connection(node.address, SameImports()))
+            stack.callback(node.await_output)
         elif ray.is_initialized():
             _require_joined(address)
         else:

@@ -97,8 +97,9 @@ class Driver:
         assert [*self.home.iterdir(), *self.temp.iterdir(), *self.work.iterdir()] == []
 
     def finish(self):
-        self.process.communicate(timeout=60)
+        stdout, _ = self.process.communicate(timeout=60)
         assert self.process.returncode == 0, self.stderr
+        return stdout
 
 
 @pytest.fixture
@@ -193,6 +194,14 @@ def test_actors_live_in_the_drivers_world(driver):
     assert driver.hear() == [[*world, "yes"]] * 3
     assert driver.hear() == [3, {}, False]
     driver.finish()
+
+
+def test_what_actors_print_reaches_the_terminal_up_to_the_last_line(driver):
+    driver.start("""
+        with ray_session(None, actors=2) as session:
+            in_actors(lambda: (time.sleep(1), print("goodbye from", os.getpid())), session, count=2)
+    """)
+    assert driver.finish().count("goodbye from") == 2
 
 
 def test_one_process_outlives_errors_and_interrupts_with_nothing_left(driver):
