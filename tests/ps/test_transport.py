@@ -355,6 +355,7 @@ def test_a_process_exits_with_a_server_and_a_connection_open(child):
 
 
 @needs_memfd
+@pytest.mark.usefixtures("address")  # a running server keeps gRPC's process-wide poller open for both counts
 def test_nothing_outlives_close_and_stop():
     def held():
         segments = Path("/proc/self/maps").read_text().count("memfd:psfluid")
@@ -372,7 +373,7 @@ def test_nothing_outlives_close_and_stop():
         running.stop()
         return running, connections
 
-    kept = [session()]  # gRPC keeps a few descriptors of its own while any of its objects lives
+    kept = [session()]  # still referenced, so that it is close and stop that free things
     gc.collect()
     time.sleep(0.3)
     before = held()
