@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from psfluid.kernels.jit import compiled
 from psfluid.tables.table import Table
 
 
@@ -69,7 +70,7 @@ def _pointer(_typing_context: Any, address: Any) -> Any:
     return numba.types.voidptr(address), emit
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _gather(places: np.ndarray, owners: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
     """Look each id up in the open chunk that owns it, and copy the bytes of its row, if it has one, to `out`."""
     width = out.shape[1]

@@ -106,11 +106,10 @@ def read_manifest(directory: Path) -> Manifest:
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise StoreError(f"{path} is not a psfluid manifest")
-        if document["version"] > VERSION:
-            raise StoreError(
-                f"{path} has format version {document['version']}, and this psfluid reads up to {VERSION}: upgrade it"
-            )
-        _require(document["version"] == VERSION, f"there is no format version {document['version']}")
+        version = document["version"]
+        _require(_is_count(version) and version > 0, f"there is no format version {version!r}")
+        if version > VERSION:
+            raise StoreError(f"{path} has format version {version}, and this psfluid reads up to {VERSION}: upgrade it")
         contents = document["contents"]
         _require(document["sha256"] == _checksum(contents), "its checksum does not match")
         return Manifest(
