@@ -10,16 +10,18 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from psfluid.data.encoding import Encoding, stack
+from psfluid.data.encoding import Cells, Encoding
 from psfluid.data.errors import DataError
 from psfluid.data.feeds import Feed
-from psfluid.data.lines import BLOCK_BYTES, Block, LineIndex, read_blocks
+from psfluid.data.lines import BLOCK_BYTES, MAX_LINE_BYTES, Block, LineIndex, read_blocks
 
 _CRITEO = Encoding()
 FEATURES = (*_CRITEO.integers, *_CRITEO.categoricals)
 COLUMNS = (_CRITEO.label, *FEATURES)
 
+_LAYOUT = (_CRITEO.label, _CRITEO.integers, _CRITEO.categoricals)
 _TYPES = dict.fromkeys(COLUMNS, pa.float64()) | dict.fromkeys(_CRITEO.categoricals, pa.string())  # 3.0 is an integer
+_PARSE_BYTES = 4 * MAX_LINE_BYTES  # small enough to stay in the cache while Arrow converts it column by column
 _SEPARATORS = {b",": "commas", b";": "semicolons", b"|": "bars", b" ": "spaces"}
 
 
@@ -47,6 +49,10 @@ class CriteoReader:
 
     encoding: Encoding = field(default_factory=Encoding)
     require_label: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.encoding.label, self.encoding.integers, self.encoding.categoricals) != _LAYOUT:
+            raise ValueError("this encoding is for other columns than those of Criteo's format")
 
     def scan(self, path: str, min_splits: int) -> CriteoFile:
         """Check the start of a file, and cut all of it into splits."""
@@ -98,11 +104,11 @@ def _gather(blocks: Iterable[Block]) -> Iterator[list[Block]]:
         yield group
 
 
-def _parse(blocks: Sequence[Block], columns: tuple[str, ...]) -> pa.Table:
-    """The table that the blocks hold, or an error at their first bad cell."""
-    table = _try_parse([block.without_blanks() for block in blocks], sum(block.rows for block in blocks), columns)
-    if table is not None:
-        return table
+def _parse(blocks: Sequence[Block], columns: tuple[str, ...]) -> Cells:
+    """The cells of some blocks, or an error at the first bad one."""
+    cells = _try_parse([block.without_blanks() for block in blocks], sum(block.rows for block in blocks), columns)
+    if cells is not None:
+        return cells
     # Arrow does not say where it failed. Halving finds the row with no second definition of what is valid.
     suspects = [(block.path, line, text) for block in blocks for line, text in block.numbered_rows()]
     while half := suspects[: len(suspects) // 2]:
@@ -115,31 +121,29 @@ def _parse(blocks: Sequence[Block], columns: tuple[str, ...]) -> pa.Table:
     raise DataError(blocks[0].path, "the file has changed since it was scanned")
 
 
-def _try_parse(texts: list[bytes], rows: int, columns: tuple[str, ...]) -> pa.Table | None:
-    """The table, if the texts are exactly that many valid rows."""
+def _try_parse(texts: list[bytes], rows: int, columns: tuple[str, ...]) -> Cells | None:
+    """The cells, if the texts are exactly that many valid rows."""
     text = b"".join([b"\n", *texts])  # or Arrow would drop a byte-order mark wherever a block happens to start
     try:
         table = csv.read_csv(
             pa.BufferReader(text),
-            csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(text) + 1),
-            csv.ParseOptions(delimiter="\t"),
-            csv.ConvertOptions(column_types=_TYPES, null_values=[""]),
+            csv.ReadOptions(column_names=columns, use_threads=False, block_size=_PARSE_BYTES),
+            # Arrow is faster when it need not look for quotes or check UTF-8.
+            csv.ParseOptions(delimiter="\t", quote_char=b'"' in text and '"'),
+            csv.ConvertOptions(column_types=_TYPES, null_values=[""], check_utf8=not text.isascii()),
         )
     except pa.ArrowInvalid:
         return None
-    integers = stack(table, _CRITEO.integers, pa.float64())
-    numbers = integers.to_numpy(zero_copy_only=False)
-    whole = np.count_nonzero(np.isfinite(numbers) & (numbers == np.floor(numbers)))
-    labels = table[_CRITEO.label].to_numpy() if _CRITEO.label in columns else np.zeros(0)
-    # A control character in a cell is binary junk, or a line end that an open quote has swallowed.
-    characters = np.frombuffer(stack(table, _CRITEO.categoricals, pa.string()).buffers()[2], np.uint8)
+    cells = _CRITEO.select(table)
+    whole = np.count_nonzero(np.isfinite(cells.numbers) & (cells.numbers == np.floor(cells.numbers)))
     valid = (
-        table.num_rows == rows
-        and whole + integers.null_count == len(integers)
-        and ((labels == 0) | (labels == 1)).all()
-        and characters.min(initial=ord(" ")) >= ord(" ")
+        cells.rows == rows
+        and whole + cells.missing_numbers == len(cells.numbers)
+        and (cells.labels is None or ((cells.labels == 0) | (cells.labels == 1)).all())
+        # A control character in a cell is binary junk, or a line end that an open quote has swallowed.
+        and cells.characters.min(initial=ord(" ")) >= ord(" ")
     )
-    return table if valid else None
+    return cells if valid else None
 
 
 def _explain(row: bytes, columns: tuple[str, ...]) -> tuple[int, str] | None:
@@ -155,9 +159,11 @@ def _explain(row: bytes, columns: tuple[str, ...]) -> tuple[int, str] | None:
         for separator, name in _SEPARATORS.items():
             if len(cells) == 1 and row.count(separator) >= len(FEATURES) // 2:
                 return 1, f"the cells are separated by {name}, but Criteo's format separates them by tabs"
-        problem = f"expected {len(columns)} tab-separated cells, found {len(cells)} in {_quote(row)}"
+        extra_tab = len(cells) > len(columns) and not any(cells[len(columns) :])
+        detail = "; is there an extra tab at the end?" if extra_tab else f" in {_quote(row)}"
+        problem = f"expected {len(columns)} tab-separated cells, found {len(cells)}{detail}"
         return min(len(cells), len(columns)) + 1, problem
-    if not row.strip():
+    if columns == COLUMNS and not row.strip():
         return 1, "every cell is empty, the label too; remove the line"
     for at, (name, cell) in enumerate(zip(columns, cells, strict=True)):
         alone = b"\t".join([b"0"] * at + [cell] + [b"0"] * (len(columns) - at - 1))

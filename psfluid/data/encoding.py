@@ -19,6 +19,24 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
+class Cells:
+    """A table's columns laid end to end by kind, so that one call, and one release of the GIL, covers each kind."""
+
+    rows: int
+    numbers: np.ndarray
+    """float64, NaN where missing."""
+    missing_numbers: int
+    strings: pa.StringArray
+    """Empty where missing."""
+    labels: np.ndarray | None
+
+    @property
+    def characters(self) -> np.ndarray:
+        """The bytes of all the strings."""
+        return np.frombuffer(self.strings.buffers()[2], np.uint8)
+
+
+@dataclass(frozen=True)
 class Encoding:
     """Turns named columns into the feeds "ids", "dense" and "label". The default columns are Criteo's.
 
@@ -50,19 +68,28 @@ class Encoding:
         """The width of the feed "dense"."""
         return len(self.integers)
 
-    def encode(self, table: pa.Table) -> Feed:
-        """Encode a table of float64 numbers, null where missing, and strings, empty where missing."""
-        rows, split = table.num_rows, self.dense_columns
+    def select(self, table: pa.Table) -> Cells:
+        """Pick this encoding's columns from a table, in which numbers are float64 and strings are never null."""
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+
+        def stack(names: tuple[str, ...], kind: pa.DataType) -> pa.Array:
+            return pa.concat_arrays([pa.array([], kind), *(chunk for name in names for chunk in columns[name].chunks)])
+
+        numbers, strings = stack(self.integers, pa.float64()), stack(self.categoricals, pa.string())
+        labels = columns[self.label].to_numpy() if self.label in columns else None
+        return Cells(table.num_rows, numbers.to_numpy(zero_copy_only=False), numbers.null_count, strings, labels)
+
+    def encode(self, cells: Cells) -> Feed:
+        """The feeds of the cells that `select` picked."""
+        rows, split = cells.rows, self.dense_columns
         ids = np.empty((rows, self.id_columns), np.int64)
         dense = np.empty((rows, split), np.float32)
-        numbers = stack(table, self.integers, pa.float64()).to_numpy(zero_copy_only=False).reshape(split, rows)
+        numbers, offsets = cells.numbers.reshape(split, rows), np.frombuffer(cells.strings.buffers()[1], np.int32)
         encode_numbers(numbers, _salts(self.integers), self.buckets_per_octave, self.dense_scale, ids[:, :split], dense)
-        _, offsets, text = stack(table, self.categoricals, pa.string()).buffers()
-        cells = np.frombuffer(text, np.uint8), np.frombuffer(offsets, np.int32)
-        hash_cells(*cells, _salts(self.categoricals), ids[:, split:])
+        hash_cells(cells.characters, offsets, _salts(self.categoricals), ids[:, split:])
         feed: Feed = {"ids": ids, "dense": dense}
-        if self.label in table.column_names:
-            feed["label"] = table[self.label].to_numpy().astype(np.float32).reshape(rows, 1)
+        if cells.labels is not None:
+            feed["label"] = cells.labels.astype(np.float32).reshape(rows, 1)
         return feed
 
     def to_json(self) -> str:
@@ -78,12 +105,8 @@ class Encoding:
             raise ValueError(f"the feature encoding has version {version}, but this psfluid reads version {VERSION}")
         if odd := fields.keys() ^ asdict(cls()).keys():
             raise ValueError(f"the feature encoding has missing or unknown fields: {', '.join(sorted(odd))}")
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
-
-
-def stack(table: pa.Table, names: tuple[str, ...], kind: pa.DataType) -> pa.Array:
-    """The named columns end to end in one new array, so that one call, and one release of the GIL, covers them all."""
-    return pa.concat_arrays([pa.array([], kind), *(chunk for name in names for chunk in table[name].chunks)])
+        fields.update(integers=tuple(fields["integers"]), categoricals=tuple(fields["categoricals"]))
+        return cls(**fields)
 
 
 @cache

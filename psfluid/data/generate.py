@@ -19,7 +19,7 @@ _HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 
 # The hidden truth, in log odds: a bias, a slope on each integer's logarithm, a weight on each id, and products of
 # the weights in neighbouring columns, which a linear model cannot learn.
-_BIAS, _SLOPE, _ID_WEIGHT, _PAIR_WEIGHT = -1.6, 0.22, 0.42, 0.2
+_BIAS, _SLOPE, _ID_WEIGHT, _PAIR_WEIGHT = -1.6, 0.26, 0.46, 0.25
 
 
 def generate_click_log(path: str | os.PathLike[str], rows: int, seed: int = 1) -> None:

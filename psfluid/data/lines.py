@@ -21,8 +21,8 @@ import pyarrow as pa
 from psfluid.data.errors import DataError
 from psfluid.kernels.text import find_rows
 
-BLOCK_BYTES = 1 << 20
-"""How much is read at a time, and so the longest line."""
+BLOCK_BYTES = 1 << 21
+MAX_LINE_BYTES = 1 << 16
 MAX_SPLIT_ROWS = 4096
 
 _BLANK_LINE = re.compile(rb"^[ \r]*\n", re.MULTILINE)
@@ -109,7 +109,7 @@ def read_blocks(path: str) -> Iterator[Block]:
 
 def _walk(path: str) -> Iterator[tuple[Block, int, np.ndarray, np.ndarray]]:
     """Each block, its offset, and the offsets and line indexes of its rows within it (valid until the next block)."""
-    starts, lines = np.empty((2, BLOCK_BYTES), np.int64)
+    starts, lines = np.empty((2, BLOCK_BYTES), np.int64)  # only the pages that get used cost memory
     with _open(path) as stream:
         rest = stream.read(len(codecs.BOM_UTF8))
         offset, rest = (len(rest), b"") if rest == codecs.BOM_UTF8 else (0, rest)
@@ -117,12 +117,11 @@ def _walk(path: str) -> Iterator[tuple[Block, int, np.ndarray, np.ndarray]]:
         while text := rest + stream.read(BLOCK_BYTES - len(rest)):
             if len(text) < BLOCK_BYTES and not text.endswith(b"\n"):
                 text += b"\n"
-            cut = text.rfind(b"\n") + 1
+            rows, count, cut = find_rows(np.frombuffer(text, np.uint8), MAX_LINE_BYTES, starts, lines)
             if not cut:
-                hint = "lines end in CR alone; use LF or CRLF" if b"\r" in text else "is this a text file?"
-                raise DataError(path, f"the line is longer than {BLOCK_BYTES:,} bytes: {hint}", first_line, 1)
+                hint = "lines end in CR alone; use LF or CRLF" if b"\r" in text[:MAX_LINE_BYTES] else "is this text?"
+                raise DataError(path, f"the line is longer than {MAX_LINE_BYTES:,} bytes: {hint}", first_line, 1)
             text, rest = text[:cut], text[cut:]
-            rows, count = find_rows(np.frombuffer(text, np.uint8), starts, lines)
             yield Block(path, text, first_line, count, rows), offset, starts[:rows], lines[:rows]
             offset, first_line, empty = offset + cut, first_line + count, empty and not rows
     if empty:

@@ -33,11 +33,16 @@ def hash_integers(values: np.ndarray, salt: np.uint64) -> np.ndarray:
 
 
 @numba.njit(cache=True, nogil=True)
-def find_rows(text: np.ndarray, starts: np.ndarray, lines: np.ndarray) -> tuple[int, int]:
-    """Note the offset and the index of each line that is not blank; return how many rows and lines there are."""
+def find_rows(text: np.ndarray, longest: int, starts: np.ndarray, lines: np.ndarray) -> tuple[int, int, int]:
+    """Note the offset and the index of each line that is not blank, up to the first that is too long or has no end.
+
+    Returns how many rows, lines and bytes that makes.
+    """
     rows = line = start = 0
     for end in range(len(text)):
         if text[end] == _LINE_FEED:
+            if end - start > longest:
+                break
             at = start
             while text[at] == _SPACE or text[at] == _RETURN:
                 at += 1
@@ -46,7 +51,7 @@ def find_rows(text: np.ndarray, starts: np.ndarray, lines: np.ndarray) -> tuple[
                 rows += 1
             line += 1
             start = end + 1
-    return rows, line
+    return rows, line, start
 
 
 @numba.njit(cache=True, nogil=True)
@@ -54,10 +59,10 @@ def hash_cells(text: np.ndarray, offsets: np.ndarray, salts: np.ndarray, ids: np
     """Fill `ids[row, column]` from an Arrow string array that holds column after column; outer spaces do not count."""
     rows, columns = ids.shape
     one, eight = np.uint64(1), np.uint64(8)  # unsigned indices spare the test for negative ones
-    for row in range(rows):
-        for column in range(columns):
-            cell = column * rows + row
-            start, stop = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+    for column in range(columns):
+        for row in range(rows):
+            cell = np.uint64(column * rows + row)
+            start, stop = np.uint64(offsets[cell]), np.uint64(offsets[cell + one])
             while start < stop and text[start] == _SPACE:
                 start += one
             while start < stop and text[stop - one] == _SPACE:
@@ -70,7 +75,7 @@ def hash_cells(text: np.ndarray, offsets: np.ndarray, salts: np.ndarray, ids: np
             ids[row, column] = _absorb(state, last)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, inline="always")
 def _word(text: np.ndarray, start: np.uint64, size: np.uint64) -> np.uint64:
     """Read up to eight bytes as a little-endian word; a constant size compiles to one load."""
     word = np.uint64(0)
@@ -92,7 +97,7 @@ def encode_numbers(
             if not math.isnan(value):
                 sign, size = -1 if value < 0 else 1, 1.0 + abs(value)
                 # Buckets come from the float's bits, since a logarithm may round differently on another machine.
-                bits = np.float64(size).view(np.int64)
+                bits = int(np.float64(size).view(np.int64))
                 octave, fraction = (bits >> _MANTISSA_BITS) - 1023, bits & ((1 << _MANTISSA_BITS) - 1)
                 bucket = sign * (octave * per_octave + (fraction * per_octave >> _MANTISSA_BITS))
                 logarithm = sign * math.log(size)
