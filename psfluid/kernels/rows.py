@@ -1,0 +1,85 @@
+"""Gathering and summing rows of a matrix. Indices are on the host, and their bounds are the caller's to check."""
+
+import numpy as np
+
+from psfluid.ir.tensors import Array, SelectedRows
+from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.index import IdSet, flat_ids, frozen
+from psfluid.kernels.jit import AHEAD, compiled, prefetch_row
+
+
+def _compilable(array: Array) -> bool:
+    return on_host(array) and array.dtype != np.float16
+
+
+def flat_view(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """The memory under a matrix with contiguous rows, such as some columns of a wider one, and its row stride."""
+    if matrix.flags.c_contiguous:
+        return matrix.reshape(-1), matrix.shape[1]
+    stride = matrix.strides[0] // matrix.itemsize
+    span = (len(matrix) - 1) * stride + matrix.shape[1]
+    return np.lib.stride_tricks.as_strided(matrix, (span,), (matrix.itemsize,)), stride
+
+
+def take_rows(matrix: Array, rows: np.ndarray) -> Array:
+    """`matrix[rows]` as a new array, with zeros where a row is -1."""
+    if not _compilable(matrix) or matrix.strides[1] != matrix.itemsize or matrix.strides[0] <= 0:
+        out = np.zeros((len(rows), matrix.shape[1]), matrix.dtype, like=matrix)
+        present = np.flatnonzero(rows >= 0)
+        out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
+        return out
+    out = np.empty((len(rows), matrix.shape[1]), matrix.dtype)
+    flat, stride = flat_view(matrix)
+    _take_rows(frozen(flat), stride, flat_ids(rows), out)
+    return out
+
+
+@compiled
+def _take_rows(flat: np.ndarray, stride: int, rows: np.ndarray, out: np.ndarray) -> None:
+    dim = out.shape[1]
+    for i in range(len(rows)):
+        if i + AHEAD < len(rows):
+            prefetch_row(flat, rows[i + AHEAD] * stride, dim)
+        start = rows[i] * stride
+        if rows[i] < 0:
+            out[i] = 0
+            continue
+        for j in range(dim):
+            out[i, j] = flat[np.uint64(start + j)]
+
+
+def add_rows(total: Array, rows: np.ndarray, values: Array, weight: float = 1.0) -> Array:
+    """Add `weight * values[i]` to `total[rows[i]]` for each i in order, in place. `total` is contiguous."""
+    if _compilable(total):
+        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight))
+    else:
+        np.add.at(total, to_device(rows, total), values * weight)
+    return total
+
+
+@compiled
+def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float) -> None:
+    dim = total.shape[1]
+    for i in range(len(rows)):
+        if i + AHEAD < len(rows):
+            prefetch_row(total, rows[i + AHEAD] * dim, dim)
+        row = np.uint64(rows[i])
+        for j in range(dim):
+            total[row, j] += weight * values[i, j]
+
+
+def merged(selected: SelectedRows) -> SelectedRows:
+    """The same matrix, with each row listed once."""
+    if selected.distinct:
+        return selected
+    rows, values = IdSet(selected.rows), selected.values
+    total = np.zeros((len(rows.ids), values.shape[1]), values.dtype, like=values)
+    return SelectedRows(rows.ids, add_rows(total, rows.inverse, values), selected.height, distinct=True)
+
+
+def densified(selected: SelectedRows) -> Array:
+    """The same matrix, with its zeros written out."""
+    if selected.height is None:
+        raise ValueError("the gradient of a hash table has no dense form")
+    values = selected.values
+    return add_rows(np.zeros((selected.height, values.shape[1]), values.dtype, like=values), selected.rows, values)

@@ -1,0 +1,103 @@
+"""Running an optimizer's formula over whole tensors or over some of their rows, in place.
+
+A formula is a plain function `(gradient, *state, *numbers) -> new state`, written with arithmetic and NumPy's ufuncs.
+On the host it is compiled for scalars into one fused loop. On a device the same function is called on arrays.
+Float literals would widen float32 to float64, so a formula takes its constants as `numbers`.
+"""
+
+import functools
+import hashlib
+import marshal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import overload, register_jitable
+
+from psfluid.ir.tensors import Array
+from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.index import flat_ids, frozen
+from psfluid.kernels.jit import AHEAD, prefetch_row
+from psfluid.kernels.rows import flat_view
+
+Formula = Callable[..., tuple[Any, ...]]
+
+_ONE_ROW = flat_ids(np.zeros(1))
+
+
+def update_all(formula: Formula, state: Sequence[Array], gradient: Array, numbers: Sequence[Any]) -> None:
+    """Update every element of the contiguous arrays in `state`."""
+    if any(array.size != gradient.size for array in state):
+        raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
+    if on_host(gradient):
+        flat = tuple(array.reshape(-1) for array in state)
+        _run(formula, flat, 0, _ONE_ROW, gradient.reshape(1, -1), numbers)
+    else:
+        for array, new in zip(state, formula(gradient.reshape(state[0].shape), *state, *numbers), strict=True):
+            array[...] = new
+
+
+def update_rows(
+    formula: Formula, state: Sequence[Array], rows: np.ndarray, gradient: Array, numbers: Sequence[Any]
+) -> None:
+    """Update the distinct `rows` of the matrices in `state`, which all have the same shape and strides."""
+    if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
+        raise ValueError("a table, its gradient and its optimizer state must have the same shape")
+    if on_host(gradient):
+        flat, strides = zip(*map(flat_view, state), strict=True)
+        _run(formula, flat, strides[0], flat_ids(rows), gradient, numbers)
+    else:
+        at = to_device(rows, gradient)
+        for matrix, new in zip(state, formula(gradient, *(matrix[at] for matrix in state), *numbers), strict=True):
+            matrix[at] = new
+
+
+def _run(
+    formula: Formula, state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Sequence[Any]
+) -> None:
+    _loop(formula)(state, stride, rows, frozen(gradient), tuple(map(state[0].dtype.type, numbers)))
+
+
+@functools.cache
+def _loop(formula: Formula) -> Callable[..., None]:
+    register_jitable(forceinline=True, error_model="numpy")(formula)
+
+    def loop(state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Any) -> None:
+        dim = gradient.shape[1]
+        for i in range(len(rows)):
+            if i + AHEAD < len(rows):
+                for array in state:
+                    prefetch_row(array, rows[i + AHEAD] * stride, dim)
+            start = rows[i] * stride
+            for j in range(dim):
+                at = np.uint64(start + j)
+                _store(state, at, formula(*((gradient[i, j],) + _load(state, at) + numbers)))  # noqa: RUF005
+
+    # Numba names the cached code after the function, and would not notice that a formula has changed.
+    code = formula.__code__
+    digest = hashlib.sha256(marshal.dumps((code.co_code, code.co_consts, code.co_names), 2)).hexdigest()
+    loop.__qualname__ = f"{formula.__name__}_{digest[:12]}"
+    # Without reference counts in the way, the inner loop vectorizes.
+    return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(loop)
+
+
+def _load(arrays: Any, at: Any) -> Any:
+    """Element `at` of each array, as a tuple. Numba unrolls the recursion."""
+    if len(arrays) == 0:
+        return lambda arrays, at: ()
+    return lambda arrays, at: (arrays[0][at],) + _load(arrays[1:], at)  # noqa: RUF005
+
+
+def _store(arrays: Any, at: Any, values: Any) -> Any:
+    """The reverse of `_load`."""
+
+    def store(arrays: Any, at: Any, values: Any) -> None:
+        arrays[0][at] = values[0]
+        _store(arrays[1:], at, values[1:])
+
+    return store if len(arrays) else lambda arrays, at, values: None
+
+
+for _function in (_load, _store):
+    overload(_function, strict=False, jit_options={"forceinline": True, "_nrt": False})(_function)

@@ -1,0 +1,34 @@
+"""Memory for arrays that grow without moving."""
+
+import contextlib
+import math
+import mmap
+
+import numpy as np
+import psutil
+
+_SMALL = 32 << 20
+
+
+def reserved(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros with room for at least `rows` rows, which take up memory only as they are written.
+
+    A large array reserves addresses for all of the machine's memory, so it never has to be copied to a larger one.
+    """
+    row_bytes = math.prod(row_shape) * dtype.itemsize
+    if rows * row_bytes <= _SMALL:
+        return np.zeros((1 << rows.bit_length(), *row_shape), dtype)
+    size = max(rows * row_bytes, psutil.virtual_memory().total) // row_bytes * row_bytes
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # huge pages are Linux's, and only an optimization
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(-1, *row_shape)
+
+
+def grown(array: np.ndarray, used: int, rows: int) -> np.ndarray:
+    """`array`, or if it has no room for `rows` rows, one that does and that starts with the same `used` rows."""
+    if rows <= len(array):
+        return array
+    larger = reserved(rows, array.shape[1:], array.dtype)
+    larger[:used] = array[:used]
+    return larger
