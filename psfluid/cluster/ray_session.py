@@ -96,10 +96,42 @@ def _connection(address: str, job: "JobConfig") -> Iterator[None]:
     """Be the driver of `job` on the cluster at `address`."""
     import ray
 
-    with ExitStack() as stack:
-        on_sigterm = signal.getsignal(signal.SIGTERM)  # Ray replaces it for good
-        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, on_sigterm)
-        stack.callback(ray.shutdown)
-        ray.init(address, job_config=job, logging_level=logging.ERROR)
-        yield
+    with _handler_restored(signal.SIGTERM):  # Ray replaces it for good
+        try:
+            with _interrupt_deferred():
+                ray.init(address, job_config=job, logging_level=logging.ERROR)
+            yield
+        finally:
+            with _interrupt_deferred():
+                ray.shutdown()
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold a first Ctrl-C until the end: a process that Ray left half connected aborts when it next connects."""
+    held = False
+
+    def hold(*_: object) -> None:
+        nonlocal held
+        held = True
+        signal.signal(signal.SIGINT, handler)  # a second one gets through
+
+    try:
+        with _handler_restored(signal.SIGINT) as handler:
+            if handler is not None:
+                signal.signal(signal.SIGINT, hold)
+            yield
+    finally:
+        if held:
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def _handler_restored(number: signal.Signals) -> Iterator[Any]:
+    """Yield the signal's handler and put it back at exit. It is None where it could not be, as off the main thread."""
+    handler = signal.getsignal(number) if threading.current_thread() is threading.main_thread() else None
+    try:
+        yield handler
+    finally:
+        if handler is not None:
+            signal.signal(number, handler)

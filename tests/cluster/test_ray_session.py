@@ -81,7 +81,7 @@ class Driver:
     def ray_processes(self):
         """Every live process that the driver started, orphans too."""
         found = []
-        for process in psutil.process_iter(["status"]):
+        for process in psutil.process_iter(["name", "status"]):
             try:
                 if os.getsid(process.pid) == self.process.pid != process.pid and process.info["status"] != "zombie":
                     found.append(process)
@@ -90,7 +90,7 @@ class Driver:
         return found
 
     def head(self):
-        return next((process for process in self.ray_processes() if process.name() == "gcs_server"), None)
+        return next((process for process in self.ray_processes() if process.info["name"] == "gcs_server"), None)
 
     def assert_no_trace(self):
         assert self.ray_processes() == []
@@ -229,7 +229,7 @@ def test_one_process_outlives_errors_and_interrupts_with_nothing_left(driver):
         driver.assert_no_trace()
         driver.resume()
 
-    while not any(process.name() == "raylet" for process in driver.ray_processes()):
+    while not any(process.info["name"] == "raylet" for process in driver.ray_processes()):
         assert driver.process.poll() is None, driver.stderr
         time.sleep(0.05)
     os.killpg(driver.process.pid, signal.SIGINT)  # Ctrl-C while Ray starts
@@ -239,6 +239,30 @@ def test_one_process_outlives_errors_and_interrupts_with_nothing_left(driver):
     ends_with("KeyboardInterrupt")
     ends_with("KeyError")
     driver.finish()
+
+
+def test_an_interrupt_while_connecting_leaves_the_process_able_to_connect_again(driver):
+    driver.start("""
+        import ray
+
+        def interrupted(*args):
+            ray._raylet.CoreWorker = connect
+            worker = connect(*args)
+            signal.raise_signal(signal.SIGINT)
+            return worker
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        connect, ray._raylet.CoreWorker = ray._raylet.CoreWorker, interrupted
+        for _ in range(2):
+            try:
+                with ray_session(None, actors=1):
+                    say("connected")
+            except KeyboardInterrupt:
+                say("interrupted")
+    """)
+    assert [driver.hear(), driver.hear()] == ["interrupted", "connected"]
+    driver.finish()
+    driver.assert_no_trace()
 
 
 def test_another_cluster_is_joined_only_when_asked_and_is_left_running(driver):
