@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from support.programs import fresh
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -10,3 +12,9 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"needs the real data sets in {folder}")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def fresh_programs():
+    with fresh():
+        yield

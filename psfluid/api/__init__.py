@@ -1,1 +1,3 @@
 """Fluid's names, as thin builders of Programs."""
+
+import psfluid.api.arithmetic  # noqa: F401

@@ -38,7 +38,7 @@ class ParameterInfo:
     """What makes a persistable variable a parameter."""
 
     trainable: bool = True
-    learning_rate: float = 1.0  # a factor on the optimizer's
+    optimize_attr: dict[str, float] = field(default_factory=lambda: {"learning_rate": 1.0})  # a factor on the rate
 
 
 @dataclass(slots=True)
@@ -55,7 +55,8 @@ class VarDesc:
     gradient_of: str = ""  # the parameter whose raw gradient this is; trainers' values meet here
 
     def copy(self) -> "VarDesc":
-        return replace(self, parameter=self.parameter and replace(self.parameter))
+        info = self.parameter
+        return replace(self, parameter=info and ParameterInfo(info.trainable, dict(info.optimize_attr)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

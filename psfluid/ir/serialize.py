@@ -109,7 +109,7 @@ def _write_var(var: VarDesc) -> pb.VarDesc:
         need_check_feed=var.check_feed,
         stop_gradient=var.stop_gradient,
         is_data=var.is_data,
-        parameter=pb.VarDesc.Parameter(trainable=info.trainable, learning_rate=info.learning_rate) if info else None,
+        parameter=pb.VarDesc.Parameter(trainable=info.trainable, **info.optimize_attr) if info else None,
         gradient_of=var.gradient_of or None,
     )
 
@@ -119,7 +119,8 @@ def _read_var(var: pb.VarDesc) -> VarDesc:
     holder = var.type.tensor_array if kind is Kind.ARRAY else var.type.lod_tensor
     tensor = var.type.selected_rows if kind is Kind.ROWS else holder.tensor
     dtype = as_dtype(tensor.data_type) if tensor.HasField("data_type") else FLOAT32
-    info = ParameterInfo(var.parameter.trainable, var.parameter.learning_rate) if var.HasField("parameter") else None
+    rate = {"learning_rate": var.parameter.learning_rate}
+    info = ParameterInfo(var.parameter.trainable, rate) if var.HasField("parameter") else None
     type = VarType(as_shape(tensor.dims), dtype, holder.lod_level, kind)
     return VarDesc(
         var.name, type, var.persistable, var.stop_gradient, var.is_data, var.need_check_feed, info, var.gradient_of

@@ -31,8 +31,7 @@ def format_var(var: VarDesc, details: bool = False) -> str:
     if details:
         text += f"  stop_gradient={var.stop_gradient}"
         if var.parameter:
-            rate = {"learning_rate": var.parameter.learning_rate}
-            text += f" trainable={var.parameter.trainable} optimize_attr={rate}"
+            text += f" trainable={var.parameter.trainable} optimize_attr={var.parameter.optimize_attr}"
     return text
 
 
@@ -64,11 +63,11 @@ def format_program(program: ProgramDesc, details: bool = False) -> str:
 
 
 def _format_slots(arguments: Arguments) -> list[str]:
-    return [f"{slot}={names[0] if len(names) == 1 else f'[{_join(names)}]'}" for slot, names in arguments.items()]
+    return [f"{slot}={names[0] if len(names) == 1 else _bracketed(names)}" for slot, names in arguments.items()]
 
 
-def _join(names: tuple[str, ...]) -> str:
-    return ", ".join(names)
+def _bracketed(names: tuple[str, ...]) -> str:
+    return f"[{', '.join(names)}]"
 
 
 def _format_attr(value: Any) -> str:

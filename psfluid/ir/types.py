@@ -13,10 +13,18 @@ Shape = tuple[Dim, ...]
 
 FLOAT32, FLOAT64, INT32, INT64, BOOL = map(np.dtype, ("float32", "float64", "int32", "int64", "bool"))
 
-DTYPE_CODES: dict[np.dtype, int] = {
-    np.dtype(name): code
-    for name, code in dict(bool=0, int16=1, int32=2, int64=3, float16=4, float32=5, float64=6, uint8=20, int8=21).items()
+_CODES = {
+    "bool": 0,
+    "int16": 1,
+    "int32": 2,
+    "int64": 3,
+    "float16": 4,
+    "float32": 5,
+    "float64": 6,
+    "uint8": 20,
+    "int8": 21,
 }
+DTYPE_CODES: dict[np.dtype, int] = {np.dtype(name): code for name, code in _CODES.items()}
 """The element types, with their numbers in `framework.proto`."""
 _BY_CODE = {code: dtype for dtype, code in DTYPE_CODES.items()}
 

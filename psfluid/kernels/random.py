@@ -36,7 +36,7 @@ class Distribution:
 
 
 @compiled
-def _draw(law: int, location: float, scale: float, key: int, ids: np.ndarray, out: np.ndarray) -> None:
+def _draw(law: int, location: float, scale: float, key: np.uint64, ids: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(ids)):
         row = mix(mix(ids[i]) + key)
         if law == _UNIFORM:

@@ -1,0 +1,51 @@
+"""Python's operators on Variables."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from psfluid.api.layer import emit
+from psfluid.api.variable import Variable
+
+
+def astype(x: Variable, dtype: Any) -> Variable:
+    """`x` in another dtype."""
+    return emit("cast", x, out_dtype=dtype)
+
+
+def _operand(left: Variable, other: Any) -> Variable:
+    """The right side takes the dtype of the left."""
+    if isinstance(other, Variable):
+        return other if other.dtype == left.dtype else astype(other, left.dtype)
+    return emit("fill_constant", dtype=left.dtype, value=other)
+
+
+def binary(type: str, reflected: bool = False, affine: Callable[[Any], dict[str, Any]] | None = None) -> Callable:
+    """A method that calls the operator `type`, or for a number and floats, `scale` with the attributes `affine`."""
+
+    def method(self: Variable, other: Any) -> Variable:
+        if not isinstance(other, Variable | Real):
+            return NotImplemented
+        if affine and not isinstance(other, Variable) and self.dtype.kind == "f":
+            return emit("scale", self, **affine(float(other)))
+        if reflected:  # spread over the variable, so that the result has its LoD
+            return emit(type, emit("fill_any_like", self, value=other), self)
+        return emit(type, self, _operand(self, other))
+
+    return method
+
+
+_METHODS: dict[str, Callable[..., Variable]] = {
+    "astype": astype,
+    "__neg__": lambda x: emit("scale", x, scale=-1.0),
+    "__add__": binary("elementwise_add", affine=lambda n: {"bias": n}),
+    "__radd__": binary("elementwise_add", affine=lambda n: {"bias": n}),
+    "__sub__": binary("elementwise_sub", affine=lambda n: {"bias": -n}),
+    "__rsub__": binary("elementwise_sub", reflected=True, affine=lambda n: {"scale": -1.0, "bias": n}),
+    "__mul__": binary("elementwise_mul", affine=lambda n: {"scale": n}),
+    "__rmul__": binary("elementwise_mul", affine=lambda n: {"scale": n}),
+    "__truediv__": binary("elementwise_div"),
+    "__rtruediv__": binary("elementwise_div", reflected=True),
+}
+for _name, _method in _METHODS.items():
+    setattr(Variable, _name, _method)

@@ -1,0 +1,13 @@
+"""`fluid.layers`: functions that add operators to the default Program."""
+
+from psfluid.api.layers.control import *
+from psfluid.api.layers.dense import *
+from psfluid.api.layers.inputs import *
+from psfluid.api.layers.losses import *
+from psfluid.api.layers.math import *
+from psfluid.api.layers.networks import *
+from psfluid.api.layers.python import *
+from psfluid.api.layers.readers import *
+from psfluid.api.layers.schedules import *
+from psfluid.api.layers.sequences import *
+from psfluid.api.layers.tensors import *

@@ -1,0 +1,3 @@
+"""Branches, loops and recurrent blocks."""
+
+__all__: list[str] = []

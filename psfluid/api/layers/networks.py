@@ -1,0 +1,3 @@
+"""Convolution, pooling, normalization and dropout."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers that call back into Python."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Learning rates that change with the step."""
+
+__all__: list[str] = []

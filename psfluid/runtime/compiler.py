@@ -1,0 +1,203 @@
+"""Compiles a block, once, to a straight-line Python function that calls its kernels."""
+
+import functools
+import keyword
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, ProgramDesc
+from psfluid.ir.types import Kind, VarType
+from psfluid.kernels.device import on_host, to_device, to_host
+from psfluid.ops import values
+from psfluid.ops.builder import infer
+from psfluid.ops.definition import Op, Slot, instantiate
+from psfluid.passes.lower import base_name, lower
+from psfluid.passes.prune import has_effects, needed
+from psfluid.runtime.generated import Function
+from psfluid.runtime.lifetimes import Lifetimes
+from psfluid.runtime.place import Place
+
+Watch = Callable[[OpDesc, Callable[..., Any]], Callable[..., Any]]
+"""Wraps each operator's kernel, to check it or to time it."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles the blocks of one Program for one place."""
+
+    program: ProgramDesc
+    place: Place
+    watch: Watch | None = None
+
+    def function(
+        self,
+        block: BlockDesc,
+        arguments: Mapping[str, VarType],
+        results: Sequence[str],
+        ops: Sequence[OpDesc] | None = None,
+        donated: Collection[str] = (),
+    ) -> Function:
+        """`f(keys, *arguments)`, which runs `ops` (by default the block's) and returns the last values of `results`.
+
+        It may overwrite the arguments in `donated`. The main block's results share memory with nothing else.
+        """
+        lowered = lower(block.ops if ops is None else ops, arguments)
+        returned = [lowered.read(name) for name in results]
+        live = needed(lowered.ops, returned, functools.partial(has_effects, self.program))
+        if missing := (lowered.inputs.keys() - arguments.keys()) & {*returned, *(n for op in live for n in op.reads)}:
+            raise ValueError(f"block {block.idx} reads {', '.join(sorted(missing))} before anything writes it")
+        writer = _Writer(self, block, arguments, Lifetimes(live, returned, donated))
+        for index, op in enumerate(live):
+            writer.call(op, index)
+        return writer.finish(returned)
+
+
+class _Writer:
+    """Writes one function, following the type of each value so that only those that need it are converted."""
+
+    def __init__(self, compiler: Compiler, block: BlockDesc, arguments: Mapping[str, VarType], lifetimes: Lifetimes):
+        self.compiler, self.block, self.lifetimes = compiler, block, lifetimes
+        self.types = dict(arguments)
+        # Values that may be something other than a bare array. A sub-block cannot know what it will be given.
+        self.boxed = {name for name, type in arguments.items() if block.idx or _is_boxed(type)}
+        self.namespace: dict[str, Any] = {
+            "plain": values.plain,
+            "sequence": values.sequence,
+            "with_lod_of": values.with_lod_of,
+            "copied": values.copied,
+            "like": compiler.place.like,
+        }
+        self.taken = {"keys", "_", *self.namespace, *keyword.kwlist}
+        self.locals: dict[str, str] = {}
+        self.lines: list[tuple[str, OpDesc | None]] = []
+        self.header = f"def block_{block.idx}({', '.join(['keys', *map(self.local, arguments)])}):"
+
+    def identifier(self, wish: str) -> str:
+        name = re.sub(r"\W|^(?=\d)", "_", wish, flags=re.ASCII)
+        while name in self.taken:
+            name += f"_{len(self.taken)}"
+        self.taken.add(name)
+        return name
+
+    def local(self, value: str) -> str:
+        if value not in self.locals:
+            self.locals[value] = self.identifier(value)
+        return self.locals[value]
+
+    def declared(self, value: str) -> Any:
+        return self.compiler.program.var(self.block, base_name(value))
+
+    def call(self, op: OpDesc, index: int) -> None:
+        instance = instantiate(op.type, op.attrs)
+        inferred = infer(op, instance, self.types.__getitem__)
+        for slot, names in op.outputs.items():
+            types = inferred[slot] or [self.declared(name).type for name in names]
+            self.types.update(zip(names, types, strict=True))
+        arguments = [self.argument(op, index, instance, slot) for slot in instance.inputs]
+        arguments += self.extras(op, index, instance)
+        kernel = self.identifier(f"{op.type}_{index}")
+        self.namespace[kernel] = self.kernel(op, instance)
+        targets = ", ".join(self.target(op, slot) for slot in instance.outputs)
+        self.lines.append((f"{targets + ' = ' if targets else ''}{kernel}({', '.join(arguments)})", op))
+        self.pass_on_lod(op, instance)
+        if dying := self.lifetimes.dying(op, index):
+            self.lines.append((f"del {', '.join(map(self.local, dying))}", None))
+
+    def target(self, op: OpDesc, slot: Slot) -> str:
+        names = ", ".join(map(self.local, op.outputs.get(slot.name, ())))
+        return f"[{names}]" if slot.many and names else names or "_"
+
+    def argument(self, op: OpDesc, index: int, instance: Op, slot: Slot) -> str:
+        def converted(name: str) -> str:
+            text = self.local(name)
+            if slot.name in instance.consumes and not self.lifetimes.may_overwrite(name, op, index):
+                text = f"copied({text})"
+            if slot.name in instance.sequences:
+                return f"sequence({text})"
+            return f"plain({text})" if name in self.boxed and slot.name not in instance.raw else text
+
+        items = ", ".join(map(converted, op.inputs.get(slot.name, ())))
+        return f"[{items}]" if slot.many else items or "None"
+
+    def extras(self, op: OpDesc, index: int, instance: Op) -> list[str]:
+        extras = []
+        if "like" in instance.extras:
+            extras.append("like=like")
+        if "key" in instance.extras:
+            output = self.declared(op.writes[0])
+            method = "initial" if output.persistable and not instance.differentiable else "next"
+            extras.append(f"key=keys.{method}({output.name!r}, {int(op.attrs.get('seed') or 0)})")
+        if "needs" in instance.extras:
+            needs = (not self.lifetimes.used.isdisjoint(op.outputs.get(slot.name, ())) for slot in instance.outputs)
+            extras.append(f"needs={tuple(needs)}")
+        if "into" in instance.extras:
+            first = op.inputs[instance.inputs[0].name][0]
+            if self.types[first].kind is Kind.TENSOR and self.lifetimes.may_overwrite(first, op, index):
+                extras.append(
+                    f"into=plain({self.local(first)})" if first in self.boxed else f"into={self.local(first)}"
+                )
+        return ["keys=keys", *extras] if op.blocks else extras
+
+    def pass_on_lod(self, op: OpDesc, instance: Op) -> None:
+        first = op.inputs.get(instance.inputs[0].name, ("",))[0] if instance.inputs else ""
+        for name in op.writes:
+            if self.types[name].lod_level and first in self.boxed and not instance.sequences and not op.blocks:
+                self.lines.append((f"{self.local(name)} = with_lod_of({self.local(first)}, {self.local(name)})", op))
+            if (
+                _is_boxed(self.types[name])
+                or instance.sequences
+                or (instance.raw and not self.boxed.isdisjoint(op.reads))
+            ):
+                self.boxed.add(name)
+        if op.blocks:
+            self.boxed.update(op.writes)
+
+    def kernel(self, op: OpDesc, instance: Op) -> Callable[..., Any]:
+        kernel = self.with_blocks(op, instance) if op.blocks else instance.kernel
+        like = self.namespace["like"]
+        if instance.on_host and not on_host(like):
+            kernel = _through_host(kernel, like)
+        return self.compiler.watch(op, kernel) if self.compiler.watch else kernel
+
+    def with_blocks(self, op: OpDesc, instance: Op) -> Callable[..., Any]:
+        """A kernel that sees each of its sub-blocks as a function."""
+        bodies = {name: self.sub_block(op, ref) for name, ref in op.attrs.items() if isinstance(ref, BlockRef)}
+
+        def kernel(*arguments: Any, keys: Any, **extras: Any) -> Any:
+            bound = object.__new__(type(instance))
+            vars(bound).update(vars(instance), **{name: functools.partial(f, keys) for name, f in bodies.items()})
+            return bound.kernel(*arguments, **extras)
+
+        return kernel
+
+    def sub_block(self, op: OpDesc, ref: BlockRef) -> Function:
+        program = self.compiler.program
+        block = program.blocks[ref.idx]
+        # A feed may have a LoD that its declaration does not, and it keeps it inside.
+        levels = {base_name(name): self.types[name].lod_level for name in op.reads}
+        declared = {name: program.var(block, name).type for name in block.arguments}
+        types = {name: replace(t, lod_level=max(t.lod_level, levels.get(name, 0))) for name, t in declared.items()}
+        return self.compiler.function(block, types, block.results)
+
+    def finish(self, results: list[str]) -> Function:
+        def result(name: str) -> str:
+            return (
+                self.local(name) if self.block.idx or self.lifetimes.give_away(name) else f"copied({self.local(name)})"
+            )
+
+        self.lines.append((f"return [{', '.join(map(result, results))}]", None))
+        return Function(self.header, self.lines, self.namespace, self.locals)
+
+
+def _is_boxed(type: VarType) -> bool:
+    return type.lod_level > 0 or type.kind is not Kind.TENSOR
+
+
+def _through_host(kernel: Callable[..., Any], like: Any) -> Callable[..., Any]:
+    def on_device(*arguments: Any, **extras: Any) -> Any:
+        results = kernel(*values.map_arrays(to_host, arguments), **extras)
+        return values.map_arrays(lambda array: to_device(array, like), results)
+
+    return on_device

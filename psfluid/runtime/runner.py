@@ -1,0 +1,119 @@
+"""Running a Program's main block as a function from (feeds, state) to (fetches, new state)."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from psfluid.ir.program import ProgramDesc, Role, VarDesc
+from psfluid.ir.types import Kind, VarType, fits
+from psfluid.kernels.device import on_host, to_device, to_host
+from psfluid.ops.values import map_arrays, type_of
+from psfluid.passes.lower import lower
+from psfluid.passes.prune import has_effects, needed
+from psfluid.runtime.compiler import Compiler, Watch
+from psfluid.runtime.feeds import as_value, feed_type
+from psfluid.runtime.generated import Function
+from psfluid.runtime.keys import Keys
+from psfluid.runtime.place import Place
+from psfluid.runtime.scope import Scope
+
+_REMEMBERED = 1024  # signatures of feeds and state that have passed their checks
+
+
+class Runner:
+    """One Program, with one set of feeds and fetches. It compiles on first use, and again for feeds of another type.
+
+    With `prune`, only what the fetches and the optimizer need is run, and only what that reads must be fed.
+    """
+
+    def __init__(
+        self,
+        program: ProgramDesc,
+        feeds: Sequence[str],
+        fetches: Sequence[str],
+        place: Place,
+        prune: bool = False,
+        watch: Watch | None = None,
+    ) -> None:
+        block = program.main
+        self._compiler, self._like = Compiler(program, place, watch), place.like
+        if unknown := [name for name in feeds if name not in block.vars]:
+            warnings.warn(f"the Program has no variable for the feed {', '.join(unknown)}", stacklevel=3)
+        self._feeds = [block.vars[name] for name in feeds if name in block.vars]
+        self._fetches = [program.var(block, name).name for name in fetches]
+        self._ops = needed(block.ops, fetches, lambda op: op.role is Role.OPTIMIZE) if prune else list(block.ops)
+        lowered = lower(self._ops)
+        for name in fetches:
+            lowered.read(name)
+        unfed = [program.var(block, name) for name in lowered.inputs if name not in feeds]
+        if missing := [var.name for var in unfed if not var.persistable]:
+            raise ValueError(f"the Program reads {', '.join(map(repr, missing))}, which was not fed")
+        self.writes = [name for name in lowered.latest if lowered.is_written(name) and block.vars[name].persistable]
+        live = lower(needed(self._ops, [*self.writes, *fetches], lambda op: has_effects(program, op)))
+        self._state = [
+            var for var in unfed if var.name in live.inputs or (var.name not in live.latest and var.name in fetches)
+        ]
+        self._checked: dict[tuple, Function] = {}
+        self._compiled: dict[tuple[VarType, ...], Function] = {}
+
+    def __call__(self, feed: Mapping[str, Any], scope: Scope, keys: Keys) -> list[Any]:
+        """Run once, keep the new state in `scope`, and return the fetched values, which are the caller's to keep."""
+        function, arguments = self.prepare(feed, scope)
+        results = function(keys, *arguments)
+        for name, value in zip(self.writes, results, strict=False):
+            scope.put(name, value)
+        return results[len(self.writes) :]
+
+    def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Function, list[Any]]:
+        """The compiled block for these feeds, and its arguments."""
+        arguments = [as_value(var, feed[var.name]) for var in self._feeds]
+        arguments += [scope.get(var.name) for var in self._state]
+        signature = tuple([(v.shape, v.dtype) if type(v) is np.ndarray else (type(v), type_of(v)) for v in arguments])
+        if signature not in self._checked:
+            if len(self._checked) >= _REMEMBERED:
+                self._checked.clear()
+            self._checked[signature] = self._compile(arguments)
+        if not on_host(self._like):
+            arguments = self._moved(arguments, scope, lambda array: to_device(array, self._like))
+        elif any(isinstance(entry[0], type) for entry in signature):
+            arguments = self._moved(arguments, scope, to_host)
+        return self._checked[signature], arguments
+
+    def _moved(self, arguments: list[Any], scope: Scope, move: Callable[[Any], Any]) -> list[Any]:
+        """The arguments on this place. State stays there for the next run."""
+        moved = map_arrays(move, arguments)
+        for var, value in zip(self._state, moved[len(self._feeds) :], strict=True):
+            scope.put(var.name, value)
+        return moved
+
+    def _compile(self, arguments: list[Any]) -> Function:
+        fed = [feed_type(var, value) for var, value in zip(self._feeds, arguments, strict=False)]
+        types = (*fed, *map(state_type, self._state, arguments[len(fed) :]))
+        if types not in self._compiled:
+            named = {var.name: type for var, type in zip([*self._feeds, *self._state], types, strict=True)}
+            donated = {var.name for var in self._state}.intersection(self.writes)
+            results = [*self.writes, *self._fetches]
+            self._compiled[types] = self._compiler.function(
+                self._compiler.program.main, named, results, self._ops, donated
+            )
+        return self._compiled[types]
+
+
+def state_type(var: VarDesc, value: Any) -> VarType:
+    """The type to compile for, once a Scope's value has been checked against its declaration."""
+    if value is None:
+        raise ValueError(f"the Scope has no value for {var.name!r}: run the startup Program, or load a model, first")
+    found, declared = type_of(value), var.type
+    if found is None:
+        return declared
+    hashed = found.kind is Kind.TABLE, declared.kind is Kind.TABLE
+    # Fluid lets a Program reshape its other state, but a parameter of another shape is another model's.
+    if var.parameter and not (
+        fits(found.shape, declared.shape) and found.dtype == declared.dtype and len(set(hashed)) == 1
+    ):
+        raise ValueError(f"{var.name!r} is declared as {declared}, but the Scope holds {found}")
+    return VarType(
+        declared.shape if fits(found.shape, declared.shape) else found.shape, found.dtype, found.lod_level, found.kind
+    )

@@ -1,0 +1,40 @@
+"""Where state lives between runs."""
+
+from typing import Any
+
+from psfluid.runtime.tensor import Tensor
+
+
+class Scope:
+    """Tensors by name. A Scope sees its ancestors' variables, and its own hide theirs."""
+
+    def __init__(self, parent: "Scope | None" = None) -> None:
+        self._parent = parent
+        self._vars: dict[str, Tensor] = {}
+
+    def new_scope(self) -> "Scope":
+        """A child of this Scope."""
+        return Scope(self)
+
+    def var(self, name: str) -> Tensor:
+        """This Scope's own variable of that name, made empty if there is none."""
+        if name not in self._vars:
+            self._vars[name] = Tensor()
+        return self._vars[name]
+
+    def find_var(self, name: str) -> Tensor | None:
+        """The nearest variable of that name."""
+        found = self._vars.get(name)
+        return self._parent.find_var(name) if found is None and self._parent else found
+
+    def local_var_names(self) -> list[str]:
+        return list(self._vars)
+
+    def get(self, name: str) -> Any:
+        """The value of the nearest variable of that name, or None."""
+        found = self.find_var(name)
+        return None if found is None else found.value
+
+    def put(self, name: str, value: Any) -> None:
+        """Give `value` itself to the nearest variable of that name, or to a new one here."""
+        (self.find_var(name) or self.var(name)).value = value
