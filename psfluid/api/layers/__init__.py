@@ -6,6 +6,7 @@ from psfluid.api.layers.inputs import *
 from psfluid.api.layers.losses import *
 from psfluid.api.layers.math import *
 from psfluid.api.layers.networks import *
+from psfluid.api.layers.normalization import *
 from psfluid.api.layers.python import *
 from psfluid.api.layers.readers import *
 from psfluid.api.layers.schedules import *

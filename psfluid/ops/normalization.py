@@ -1,0 +1,238 @@
+"""Normalization: over the batch, over each example, by running totals, and to unit length."""
+
+import math
+
+import numpy as np
+
+from psfluid.ir.tensors import Array
+from psfluid.ir.types import VarType, product
+from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.linear import as_matrix
+from psfluid.ops.shapes import agreed, axis_of, floating, same_dtype, shaped
+
+
+def channel_axis(layout: str) -> int:
+    """Where a data layout keeps its channels."""
+    require(layout in ("NCHW", "NHWC"), f"the data layout must be NCHW or NHWC, not {layout!r}")
+    return 1 if layout == "NCHW" else -1
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    """The dot product of each pair of rows, as a column."""
+    return np.einsum("ij,ij->i", a, b)[:, None]
+
+
+def _vector_type(x: VarType, length: int | None, *vectors: VarType | None) -> VarType:
+    same_dtype(floating(x), *vectors)
+    lengths = [length, *(product(vector.shape) for vector in vectors if vector)]
+    return VarType((agreed(lengths, "the features of X and the lengths of its parameters"),), x.dtype)
+
+
+class _Channels:
+    """Sees a tensor as a matrix in which each channel is a run of columns, which keeps NumPy's inner loops long."""
+
+    def __init__(self, x: Array, layout: str) -> None:
+        self.leading = channel_axis(layout) % x.ndim
+        self.run = math.prod(x.shape[self.leading + 1 :])
+        self.count = math.prod(x.shape[: self.leading]) * self.run  # of values in a channel
+
+    def matrix(self, x: Array) -> Array:
+        return as_matrix(x, self.leading)
+
+    def spread(self, per_channel: Array) -> Array:
+        return per_channel if self.run == 1 else per_channel.repeat(self.run)
+
+    def total(self, a: Array, b: Array | None = None) -> Array:
+        """Each channel's sum of `a`, or of `a * b`."""
+        columns = a.sum(0) if b is None else np.einsum("ij,ij->j", a, b)
+        return columns if self.run == 1 else columns.reshape(-1, self.run).sum(1)
+
+
+@operator(
+    "batch_norm",
+    ("X", "Scale", "Bias", "Mean", "Variance", "MomentumTensor?"),
+    ("Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance"),
+)
+class BatchNorm(Op):
+    """Standardize each channel by the batch's statistics, or in a test by their moving averages.
+
+    SavedMean is the mean that was used, and SavedVariance one over the deviation. A training batch with one value
+    for each channel has no variance, and passes through unchanged.
+    """
+
+    no_grad = ("Mean", "Variance", "MomentumTensor", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance")
+    merges = {"MeanOut": "mean", "VarianceOut": "mean"}  # noqa: RUF012
+    momentum: float = 0.9
+    epsilon: float = 1e-5
+    is_test: bool = False
+    use_global_stats: bool = False
+    data_layout: str = "NCHW"
+
+    @property
+    def frozen(self) -> bool:
+        return self.is_test or self.use_global_stats
+
+    def infer(self, x: VarType, *others: VarType | None) -> tuple[VarType, ...]:
+        require(x.rank >= 2, "X needs an axis of examples and one of channels")
+        return x, *[_vector_type(x, x.shape[channel_axis(self.data_layout)], *others[:4])] * 4
+
+    def kernel(
+        self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array, momentum: Array | None
+    ) -> tuple[Array, ...]:
+        channels = _Channels(x, self.data_layout)
+        rows = channels.matrix(x)
+        if self.frozen:
+            centre, spread, moved = mean.copy(), variance, (mean.copy(), variance.copy())
+            y = rows - channels.spread(centre)
+        elif channels.count <= 1:
+            return x.copy(), mean.copy(), variance.copy(), np.zeros_like(mean), np.ones_like(mean)
+        else:
+            centre = channels.total(rows) / channels.count
+            y = rows - channels.spread(centre)
+            spread = channels.total(y, y) / channels.count
+            kept = self.momentum if momentum is None else momentum.astype(x.dtype)
+            moved = mean * kept + centre * (1 - kept), variance * kept + spread * (1 - kept)
+        inverse = 1 / np.sqrt(spread + self.epsilon)
+        y *= channels.spread(scale * inverse)
+        y += channels.spread(bias)
+        return y.reshape(x.shape), *moved, centre, inverse
+
+    def backward(
+        self, x: Array, scale: Array, saved_mean: Array, saved_variance: Array, d_y: Array
+    ) -> tuple[Array, Array, Array]:
+        channels, inverse = _Channels(x, self.data_layout), saved_variance
+        if channels.count <= 1 and not self.frozen:
+            return d_y.copy(), np.zeros_like(scale), np.zeros_like(scale)
+        d_y, d_x = channels.matrix(d_y), channels.matrix(x) - channels.spread(saved_mean)
+        d_scale, d_bias = channels.total(d_y, d_x) * inverse, channels.total(d_y)
+        if not self.frozen:  # take away what only moves the batch's mean and variance
+            d_x *= channels.spread(d_scale * inverse / -channels.count)
+            d_x -= channels.spread(d_bias / channels.count)
+            d_y = np.add(d_x, d_y, out=d_x)
+        return np.multiply(d_y, channels.spread(scale * inverse), out=d_x).reshape(x.shape), d_scale, d_bias
+
+
+@operator("layer_norm", ("X", "Scale?", "Bias?"), ("Y", "Mean", "Variance"))
+class LayerNorm(Op):
+    """Standardize over the axes from `begin_norm_axis` on."""
+
+    no_grad = ("Mean", "Variance")
+    epsilon: float = 1e-5
+    begin_norm_axis: int = 1
+
+    def infer(self, x: VarType, scale: VarType | None, bias: VarType | None) -> tuple[VarType, VarType, VarType]:
+        axis = axis_of(self.begin_norm_axis, x.rank)
+        _vector_type(x, product(x.shape[axis:]), scale, bias)
+        statistic = VarType((product(x.shape[:axis]),), x.dtype)
+        return x, statistic, statistic
+
+    def kernel(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, Array, Array]:
+        rows = as_matrix(x, self.begin_norm_axis)
+        mean = np.einsum("ij->i", rows) / rows.shape[1]
+        y = rows - mean[:, None]
+        variance = row_dots(y, y) / rows.shape[1]
+        y *= 1 / np.sqrt(variance + self.epsilon)
+        if scale is not None:
+            y *= scale
+        if bias is not None:
+            y += bias
+        return y.reshape(x.shape), mean, variance[:, 0]
+
+    def backward(
+        self, x: Array, scale: Array | None, mean: Array, variance: Array, d_y: Array, *, needs: tuple[bool, ...]
+    ) -> tuple[Array, Array | None, Array | None]:
+        d_y, inverse = as_matrix(d_y, self.begin_norm_axis), 1 / np.sqrt(variance[:, None] + self.epsilon)
+        standard = as_matrix(x, self.begin_norm_axis) - mean[:, None]
+        standard *= inverse
+        d_scale = np.einsum("ij,ij->j", d_y, standard) if needs[1] else None
+        d_standard = d_y if scale is None else d_y * scale
+        d_x = np.multiply(standard, row_dots(d_standard, standard) / -d_y.shape[1], out=standard)
+        d_x += d_standard
+        d_x -= np.einsum("ij->i", d_standard)[:, None] / d_y.shape[1]
+        d_x *= inverse
+        return d_x.reshape(x.shape), d_scale, d_y.sum(0) if needs[2] else None
+
+
+_TOTALS = ("BatchSize", "BatchSum", "BatchSquareSum")
+_NEW_TOTALS = tuple(f"{slot}Out" for slot in _TOTALS)
+
+
+@operator("data_norm", ("X", *_TOTALS, "ScaleW?", "Bias?"), ("Y", "Means", "Scales", *_NEW_TOTALS))
+class DataNorm(Op):
+    """Standardize each column by the totals of earlier batches; then, unless in a test, decay them and add this one.
+
+    With `slot_dim`, each run of that many columns is a slot, which is absent where its first column is 0. An absent
+    slot gives zeros, and the rows of a batch in which a slot is present count, together, as one example.
+    """
+
+    no_grad = (*_TOTALS, "Means", "Scales", *_NEW_TOTALS)
+    merges = dict.fromkeys(_NEW_TOTALS, "sum")
+    epsilon: float = 1e-5
+    slot_dim: int = -1
+    summary_decay_rate: float = 0.9999999
+    is_test: bool = False
+
+    def infer(self, x: VarType, *vectors: VarType | None) -> tuple[VarType, ...]:
+        require(x.rank == 2, "X must be a matrix")
+        vector = _vector_type(x, x.shape[1], *vectors)
+        require(self.slot_dim <= 0 or not (vector.shape[0] or 0) % self.slot_dim, "slot_dim must divide X's columns")
+        return x, *[vector] * 5
+
+    def present(self, x: Array) -> Array:
+        return (np.abs(x[:, :: self.slot_dim]) >= 1e-7).repeat(self.slot_dim, 1)
+
+    def batch_totals(self, x: Array, centred: Array) -> tuple[Array | int, Array, Array]:
+        if self.slot_dim <= 0:
+            return len(x), x.sum(0), np.einsum("ij,ij->j", centred, centred) + len(x) * self.epsilon
+        present = self.present(x).astype(x.dtype)
+        count = present.sum(0)
+        share = present / np.maximum(count, 1)
+        return np.minimum(count, 1), (x * share).sum(0), (centred * centred * share).sum(0) + count * self.epsilon
+
+    def kernel(
+        self, x: Array, size: Array, total: Array, squares: Array, scale: Array | None, bias: Array | None
+    ) -> tuple[Array, ...]:
+        means, scales = total / size, np.sqrt(size / squares)
+        y = x - means
+        decay, added = (1, (0, 0, 0)) if self.is_test else (self.summary_decay_rate, self.batch_totals(x, y))
+        y *= scales if scale is None else scales * scale
+        if bias is not None:
+            y += bias
+        if self.slot_dim > 0:
+            y *= self.present(x)
+        return y, means, scales, *(old * decay + new for old, new in zip((size, total, squares), added, strict=True))
+
+    def backward(
+        self, x: Array, scale_w: Array | None, means: Array, scales: Array, d_y: Array, *, needs: tuple[bool, ...]
+    ) -> tuple[Array, Array | None, Array | None]:
+        d_y = d_y * self.present(x) if self.slot_dim > 0 else d_y
+        d_scale = np.einsum("ij,ij->j", d_y, x - means) * scales if needs[1] else None
+        return d_y * (scales if scale_w is None else scales * scale_w), d_scale, d_y.sum(0) if needs[2] else None
+
+
+@operator("norm", ("X",), ("Out", "Norm"))
+class Norm(Op):
+    """X over Norm, which is `sqrt(sum(X ** 2) + epsilon)` along `axis`."""
+
+    no_grad = ("Norm",)
+    axis: int = 1
+    epsilon: float = 1e-10
+
+    def infer(self, x: VarType) -> tuple[VarType, VarType]:
+        axis = axis_of(self.axis, floating(x).rank)
+        return x, shaped(x, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), lod_level=0)
+
+    def dots(self, a: Array, b: Array) -> Array:
+        return np.expand_dims(
+            np.einsum("...i,...i", np.moveaxis(a, self.axis, -1), np.moveaxis(b, self.axis, -1)), self.axis
+        )
+
+    def kernel(self, x: Array) -> tuple[Array, Array]:
+        norm = np.sqrt(self.dots(x, x) + self.epsilon)
+        return x / norm, norm
+
+    def backward(self, out: Array, norm: Array, d_out: Array) -> Array:
+        d_x = out * -self.dots(d_out, out)
+        d_x += d_out
+        d_x /= norm
+        return d_x
