@@ -3,6 +3,7 @@
 from psfluid.api import backward, initializer, layers, optimizer, unique_name
 from psfluid.api.backward import gradients
 from psfluid.api.executor import Executor, global_scope, scope_guard
+from psfluid.api.feeder import DataFeeder, create_lod_tensor, create_random_int_lodtensor
 from psfluid.api.layers.dense import appending_embedding as embedding
 from psfluid.api.layers.inputs import checked_data as data
 from psfluid.api.param_attr import ParamAttr

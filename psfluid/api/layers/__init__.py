@@ -9,6 +9,7 @@ from psfluid.api.layers.networks import *
 from psfluid.api.layers.normalization import *
 from psfluid.api.layers.python import *
 from psfluid.api.layers.readers import *
+from psfluid.api.layers.recurrent import *
 from psfluid.api.layers.schedules import *
 from psfluid.api.layers.sequences import *
 from psfluid.api.layers.tensors import *

@@ -1,0 +1,162 @@
+"""Work on segments: runs of consecutive rows, given by offsets on the host."""
+
+import math
+
+import numpy as np
+
+from psfluid.ir.tensors import Array, offsets_of
+from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.index import frozen
+from psfluid.kernels.jit import compiled
+from psfluid.kernels.rows import add_rows, take_rows
+
+
+def lengths_of(offsets: np.ndarray) -> np.ndarray:
+    """The length of each segment."""
+    return offsets[1:] - offsets[:-1]
+
+
+def owners(offsets: np.ndarray) -> np.ndarray:
+    """The segment that each row is in."""
+    return np.arange(len(offsets) - 1).repeat(lengths_of(offsets))
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`range(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+
+
+def inverse(permutation: np.ndarray) -> np.ndarray:
+    """Where each number is in a permutation."""
+    places = np.empty_like(permutation)
+    places[permutation] = np.arange(len(permutation))
+    return places
+
+
+def as_rows(x: Array) -> Array:
+    """`x` as a matrix with as many rows."""
+    return x if x.ndim == 2 else x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def gathered(x: Array, rows: np.ndarray) -> Array:
+    """`x[rows]`, with zeros where a row is -1."""
+    return take_rows(as_rows(x), rows).reshape(len(rows), *x.shape[1:])
+
+
+def scattered(values: Array, rows: np.ndarray, shape: tuple[int, ...]) -> Array:
+    """The transpose of `gathered`: for each row of a tensor of this shape, the sum of the values taken from it."""
+    total = np.zeros((shape[0] + 1, math.prod(shape[1:])), values.dtype, like=values)  # the extra row takes each -1
+    return add_rows(total, rows + 1, values.reshape(len(rows), total.shape[1]))[1:].reshape(shape)
+
+
+def compilable(array: Array) -> bool:
+    """Whether a compiled loop can take `array`."""
+    return on_host(array) and array.dtype != np.float16
+
+
+def segment_sum(x: Array, offsets: np.ndarray, power: float = 0.0, empty: float = 0.0) -> Array:
+    """The sum of each segment of a matrix over its length to this `power`; `empty` for a segment with no rows."""
+    if compilable(x):
+        return _segment_sum(frozen(x), offsets, power, empty)
+    total = np.zeros((len(offsets) - 1, x.shape[1]), x.dtype, like=x)
+    return _fill_empty(_scaled(add_rows(total, owners(offsets), x), offsets, power), offsets, empty)
+
+
+def spread(x: Array, offsets: np.ndarray, power: float = 0.0) -> Array:
+    """The transpose of `segment_sum`: each row of a matrix, scaled likewise and repeated to fill its segment."""
+    if compilable(x):
+        return _spread(frozen(x), offsets, power, np.empty((offsets[-1], x.shape[1]), x.dtype))
+    return take_rows(_scaled(x, offsets, power), owners(offsets))
+
+
+def segment_max(x: Array, offsets: np.ndarray, empty: float = 0.0) -> Array:
+    """The largest value in each column of each segment; `empty` for a segment with no rows."""
+    if compilable(x):
+        return _segment_max(frozen(x), offsets, empty)
+    largest = gathered(x, np.where(lengths_of(offsets), offsets[:-1], -1))
+    np.maximum.at(largest, to_device(owners(offsets), x), x)
+    return _fill_empty(largest, offsets, empty)
+
+
+def to_first_match(x: Array, wanted: Array, values: Array, offsets: np.ndarray) -> Array:
+    """Zeros like `x`, with each segment's `values` where its columns first equal `wanted`."""
+    if compilable(x):
+        return _to_first_match(frozen(x), frozen(wanted), frozen(values), offsets, np.empty(x.shape, values.dtype))
+    remaining = np.arange(len(x), 0, -1, like=x)[:, None] * (x == spread(wanted, offsets))
+    return spread(values, offsets) * ((remaining > 0) & (remaining == spread(segment_max(remaining, offsets), offsets)))
+
+
+def _scaled(x: Array, offsets: np.ndarray, power: float) -> Array:
+    return x * to_device((np.maximum(lengths_of(offsets), 1)[:, None] ** -power).astype(x.dtype), x) if power else x
+
+
+def _fill_empty(x: Array, offsets: np.ndarray, value: float) -> Array:
+    x[to_device(np.flatnonzero(lengths_of(offsets) == 0), x)] = value
+    return x
+
+
+@compiled
+def _scale(length: int, power: float) -> float:
+    return 1.0 if power == 0 or length <= 1 else 1 / length if power == 1 else length**-power
+
+
+@compiled
+def _segment_sum(x: np.ndarray, offsets: np.ndarray, power: float, empty: float) -> np.ndarray:
+    width = x.shape[1]
+    out = np.empty((len(offsets) - 1, width), x.dtype)
+    for s in range(len(out)):
+        start, stop = np.uint64(offsets[s]), np.uint64(offsets[s + 1])
+        if start == stop:
+            out[s] = empty
+            continue
+        for j in range(width):
+            out[s, j] = x[start, j]
+        for row in range(start + np.uint64(1), stop):
+            for j in range(width):
+                out[s, j] += x[row, j]
+        if power:
+            scale = x.dtype.type(_scale(offsets[s + 1] - offsets[s], power))
+            for j in range(width):
+                out[s, j] *= scale
+    return out
+
+
+@compiled
+def _spread(x: np.ndarray, offsets: np.ndarray, power: float, out: np.ndarray) -> np.ndarray:
+    for s in range(len(x)):
+        scale = x.dtype.type(_scale(offsets[s + 1] - offsets[s], power))
+        for row in range(np.uint64(offsets[s]), np.uint64(offsets[s + 1])):
+            for j in range(x.shape[1]):
+                out[row, j] = x[s, j] * scale
+    return out
+
+
+@compiled
+def _segment_max(x: np.ndarray, offsets: np.ndarray, empty: float) -> np.ndarray:
+    out = np.empty((len(offsets) - 1, x.shape[1]), x.dtype)
+    for s in range(len(out)):
+        start, stop = np.uint64(offsets[s]), np.uint64(offsets[s + 1])
+        if start == stop:
+            out[s] = empty
+            continue
+        for j in range(x.shape[1]):
+            out[s, j] = x[start, j]
+        for row in range(start + np.uint64(1), stop):
+            for j in range(x.shape[1]):
+                out[s, j] = np.maximum(out[s, j], x[row, j])
+    return out
+
+
+@compiled
+def _to_first_match(
+    x: np.ndarray, wanted: np.ndarray, values: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    zero, pending = values.dtype.type(0), values.copy()
+    for s in range(len(values)):
+        for row in range(np.uint64(offsets[s]), np.uint64(offsets[s + 1])):
+            for j in range(x.shape[1]):
+                found, value = x[row, j] == wanted[s, j], pending[s, j]
+                out[row, j] = value if found else zero
+                pending[s, j] = zero if found else value
+    return out

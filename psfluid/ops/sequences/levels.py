@@ -1,0 +1,51 @@
+"""Reading and checking LoDs."""
+
+import numpy as np
+
+from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
+from psfluid.ir.types import VarType
+from psfluid.kernels.device import to_host
+from psfluid.kernels.segments import lengths_of, ranges
+from psfluid.ops.definition import require
+
+
+def innermost(x: LoDTensor, slot: str = "X") -> np.ndarray:
+    """The row offsets of the sequences in `x`."""
+    if not x.lod:
+        raise ValueError(f"{slot} must hold sequences, but it has no LoD: feed it a LoDTensor (see create_lod_tensor)")
+    return x.lod[-1]
+
+
+def any_rows(x: VarType, lod_level: int) -> VarType:
+    """The type of some number of rows like those of `x`."""
+    return VarType((None, *x.shape[1:]), x.dtype, lod_level)
+
+
+def integers(x: Array) -> np.ndarray:
+    """A tensor of lengths or offsets, flat and on the host."""
+    return to_host(x).astype(np.int64, copy=False).reshape(-1)
+
+
+def selected(lod: LoD, sequences: np.ndarray) -> tuple[np.ndarray, LoD]:
+    """The rows and the LoD of these outermost sequences, in this order. With no levels, a sequence is a row."""
+    levels = []
+    for offsets in lod:
+        lengths = lengths_of(offsets)[sequences]
+        levels.append(offsets_of(lengths))
+        sequences = ranges(offsets[sequences], lengths)
+    return sequences, tuple(levels)
+
+
+def unpadded(shape: tuple[int, ...], length: Array) -> tuple[np.ndarray, np.ndarray]:
+    """For a `[sequences, steps, ...]` tensor: which of its steps, counted end to end, are real; and their offsets."""
+    lengths = integers(length)
+    require(len(shape) >= 2, "a padded tensor must be [sequences, steps, ...]")
+    require(len(lengths) == shape[0], f"there are {shape[0]} padded sequences but {len(lengths)} lengths")
+    for i in np.flatnonzero((lengths < 0) | (lengths > shape[1]))[:1]:
+        raise ValueError(f"sequence {i} cannot have the length {lengths[i]}: it is padded to {shape[1]}")
+    return ranges(np.arange(shape[0]) * shape[1], lengths), offsets_of(lengths)
+
+
+def steps_as_rows(padded: Array) -> Array:
+    """A `[sequences, steps, ...]` tensor with its first two axes joined."""
+    return padded.reshape(padded.shape[0] * padded.shape[1], *padded.shape[2:])

@@ -1,0 +1,136 @@
+"""Long short-term memory."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from psfluid.ir.tensors import Array, LoDTensor
+from psfluid.ir.types import VarType
+from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, lstm_step, lstm_step_back, parts
+from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.sequences.levels import innermost
+from psfluid.ops.sequences.steps import Schedule, activation_code, require_shapes
+from psfluid.ops.shapes import floating, same_dtype
+
+USUAL, NO_PEEPHOLES = (SIGMOID, TANH, TANH), (0, 0, 0)
+
+
+@operator("lstm_unit", ("X", "CPrev"), ("H", "C"))
+class LstmUnit(Op):
+    """One step, from the sums of the gates: input, forget, output and candidate."""
+
+    forget_bias: float = 0.0
+
+    def infer(self, x: VarType, c_prev: VarType) -> tuple[VarType, VarType]:
+        same_dtype(floating(x), c_prev)
+        require(c_prev.rank == 2, "CPrev must be a matrix")
+        require_shapes(X=(x, (c_prev.shape[0], c_prev.shape[1] and 4 * c_prev.shape[1])))
+        return (replace(c_prev, lod_level=0),) * 2
+
+    def cell(self, x: Array, c_prev: Array) -> tuple:
+        require(len(x) == len(c_prev), f"X has {len(x)} rows, but CPrev {len(c_prev)}")
+        i, f, o, g = parts(x, 4)
+        return lstm_cell(USUAL, (g, i, f + self.forget_bias, o), NO_PEEPHOLES, c_prev)
+
+    def kernel(self, x: Array, c_prev: Array) -> tuple[Array, Array]:
+        _, c, h = self.cell(x, c_prev)
+        return h, c
+
+    def backward(self, x: Array, c_prev: Array, d_h: Array | None, d_c: Array | None) -> tuple[Array, Array]:
+        gates, c, _ = self.cell(x, c_prev)
+        arriving = (0 if gradient is None else gradient for gradient in (d_h, d_c))
+        (d_g, d_i, d_f, d_o), d_prev = lstm_cell_gradient(USUAL, gates, NO_PEEPHOLES, c_prev, c, *arriving)
+        return np.concatenate([d_i, d_f, d_o, d_g], 1), d_prev
+
+
+@operator("lstm", ("Input", "H0?", "C0?", "Weight", "Bias"), ("Hidden", "Cell", "Gates"))
+class Lstm(Op):
+    """The states after each step of each sequence. The gates are candidate, input, forget and output.
+
+    With `use_peepholes`, Bias goes on with the weights by which the last three gates see the cell.
+    """
+
+    sequences = ("Input",)
+    no_grad = ("Gates",)
+    use_peepholes: bool = True
+    is_reverse: bool = False
+    gate_activation: str = "sigmoid"
+    cell_activation: str = "tanh"
+    candidate_activation: str = "tanh"
+
+    def kinds(self) -> tuple[int, ...]:
+        return tuple(map(activation_code, (self.gate_activation, self.cell_activation, self.candidate_activation)))
+
+    def infer(
+        self, input: VarType, h0: VarType | None, c0: VarType | None, weight: VarType, bias: VarType
+    ) -> tuple[VarType, ...]:
+        self.kinds()
+        same_dtype(floating(input, "Input"), h0, c0, weight, bias)
+        size = weight.shape[0] or 0
+        require_shapes(
+            Input=(input, (None, 4 * size)),
+            H0=(h0, (None, size)),
+            C0=(c0, (None, size)),
+            Weight=(weight, (size, 4 * size)),
+            Bias=(bias, (1, (7 if self.use_peepholes else 4) * size)),
+        )
+        state = replace(input, shape=(input.shape[0], size))
+        return state, state, replace(input, lod_level=0)
+
+    def kernel(
+        self, input: LoDTensor, h0: Array | None, c0: Array | None, weight: Array, bias: Array
+    ) -> tuple[LoDTensor, LoDTensor, Array]:
+        schedule, kinds, size = Schedule(innermost(input, "Input"), self.is_reverse), self.kinds(), len(weight)
+        inputs = np.ascontiguousarray(input.data), _with_peepholes(bias, size)
+        h, c = schedule.initial(h0, weight, "H0"), schedule.initial(c0, weight, "C0")
+        product = _empty(len(h), 4 * size, h)
+        hidden, cell, gates = (_empty(len(input.data), width, h) for width in (size, size, 4 * size))
+        for step in schedule.steps:
+            rows = schedule.rows[step]
+            np.matmul(h[: len(rows)], weight, out=product[: len(rows)])
+            lstm_step(kinds, rows, inputs, (product, h, c), (hidden, cell, gates))
+        return LoDTensor(hidden, input.lod), LoDTensor(cell, input.lod), gates
+
+    def backward(
+        self,
+        input: LoDTensor,
+        h0: Array | None,
+        c0: Array | None,
+        weight: Array,
+        bias: Array,
+        hidden: Array,
+        cell: Array,
+        gates: Array,
+        d_hidden: Array | None,
+        d_cell: Array | None,
+    ) -> tuple[Array, ...]:
+        schedule, kinds, size = Schedule(input.lod[-1], self.is_reverse), self.kinds(), len(weight)
+        before = schedule.before(cell, c0)
+        saved = _with_peepholes(bias, size), gates, before, cell
+        d_outputs = (
+            np.zeros_like(hidden) if d_hidden is None else np.ascontiguousarray(d_hidden),
+            _empty(0, size, cell) if d_cell is None else np.ascontiguousarray(d_cell),
+        )
+        d_h, d_c = schedule.initial(None, weight, "H0"), schedule.initial(None, weight, "C0")
+        d_sums, d_x, transposed = _empty(len(d_h), 4 * size, d_h), np.empty_like(gates), weight.T.copy()
+        for step in reversed(schedule.steps):
+            rows = schedule.rows[step]
+            lstm_step_back(kinds, rows, saved, d_outputs, (d_sums, d_h, d_c), d_x)
+            np.matmul(d_sums[: len(rows)], transposed, out=d_h[: len(rows)])
+        d_bias = [np.ones(len(d_x), d_x.dtype, like=d_x) @ d_x]
+        if self.use_peepholes:
+            seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)
+            d_bias += [np.einsum("ij,ij->j", d_gate, state) for d_gate, state in seen]
+        d_weight = schedule.before(hidden, h0).T @ d_x
+        return d_x, schedule.unsorted(d_h), schedule.unsorted(d_c), d_weight, np.concatenate(d_bias)[None]
+
+
+def _empty(rows: int, width: int, like: Array) -> Array:
+    return np.empty((rows, width), like.dtype, like=like)
+
+
+def _with_peepholes(bias: Array, size: int) -> Array:
+    """The bias as `[7, size]`, its peepholes zero if it has none."""
+    full = np.zeros(7 * size, bias.dtype, like=bias)
+    full[: bias.size] = bias[0]
+    return full.reshape(7, size)

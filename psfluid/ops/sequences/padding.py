@@ -1,0 +1,76 @@
+"""Between sequences and rectangles."""
+
+import numpy as np
+
+from psfluid.ir.tensors import Array, LoDTensor
+from psfluid.ir.types import INT64, VarType
+from psfluid.kernels.device import to_device, to_host
+from psfluid.kernels.segments import gathered, lengths_of, scattered
+from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.sequences.levels import innermost, steps_as_rows, unpadded
+from psfluid.ops.shapes import integral
+
+
+@operator("sequence_pad", ("X", "PadValue"), ("Out", "Length"))
+class SequencePad(Op):
+    """`[sequences, steps, ...]` and each sequence's length. With `padded_length` -1, the longest sets the steps."""
+
+    sequences = ("X",)
+    no_grad = ("PadValue", "Length")
+    padded_length: int = -1
+
+    def infer(self, x: VarType, pad_value: VarType) -> tuple[VarType, VarType]:
+        require(self.padded_length >= -1, f"sequences cannot be padded to {self.padded_length} steps")
+        steps = None if self.padded_length == -1 else self.padded_length
+        return VarType((None, steps, *x.shape[1:]), x.dtype), VarType((None,), INT64)
+
+    def kernel(self, x: LoDTensor, pad_value: Array) -> tuple[Array, Array]:
+        lengths, row = lengths_of(innermost(x)), x.data.shape[1:]
+        require(pad_value.size == 1 or pad_value.shape == row, f"PadValue must be one number or one row, {list(row)}")
+        steps = int(lengths.max(initial=0)) if self.padded_length == -1 else self.padded_length
+        out = np.empty((len(lengths), steps, *row), x.data.dtype, like=x.data)
+        real = to_device(unpadded(out.shape, lengths)[0], out)
+        out[...] = pad_value.reshape(()) if pad_value.size == 1 else pad_value
+        steps_as_rows(out)[real] = x.data
+        return out, to_device(lengths, out)
+
+    def backward(self, length: Array, d_out: Array) -> Array:
+        return gathered(steps_as_rows(d_out), unpadded(d_out.shape, length)[0])
+
+
+@operator("sequence_unpad", ("X", "Length"))
+class SequenceUnpad(Op):
+    """The first `Length[i]` steps of each `X[i]`, as sequences."""
+
+    sequences = ("Out",)
+    no_grad = ("Length",)
+
+    def infer(self, x: VarType, length: VarType) -> VarType:
+        integral(length, "Length")
+        require(x.rank >= 2, "X must be [sequences, steps, ...]")
+        return VarType((None, *(x.shape[2:] or (1,))), x.dtype, 1)
+
+    def kernel(self, x: Array, length: Array) -> LoDTensor:
+        rows, offsets = unpadded(x.shape, length)
+        return LoDTensor(gathered(steps_as_rows(x), rows).reshape(len(rows), *(x.shape[2:] or (1,))), (offsets,))
+
+    def backward(self, x: Array, length: Array, d_out: Array) -> Array:
+        return scattered(d_out, unpadded(x.shape, length)[0], steps_as_rows(x).shape).reshape(x.shape)
+
+
+@operator("sequence_mask", ("X", "MaxLenTensor?"))
+class SequenceMask(Op):
+    """For each length in X, a new last axis that is 1 before that length and 0 from it on."""
+
+    differentiable = False
+    maxlen: int = -1
+    out_dtype: np.dtype = INT64
+
+    def infer(self, x: VarType, max_len_tensor: VarType | None) -> VarType:
+        return VarType((*x.shape, None if max_len_tensor or self.maxlen < 0 else self.maxlen), self.out_dtype)
+
+    def kernel(self, x: Array, max_len_tensor: Array | None) -> Array:
+        steps = self.maxlen if max_len_tensor is None else int(to_host(max_len_tensor).item())
+        if steps < 0:
+            steps = int(to_host(x).max(initial=0))
+        return (np.arange(steps, like=x) < x[..., None]).astype(self.out_dtype)
