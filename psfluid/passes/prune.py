@@ -48,7 +48,11 @@ def for_test(program: ProgramDesc) -> ProgramDesc:
 
 
 def _in_test_mode(op: OpDesc) -> OpDesc:
-    return replace(op, attrs={**op.attrs, "is_test": True}) if "is_test" in definition(op.type).attributes else op
+    """An operator with a test mode leaves its state alone there, so it no longer writes it."""
+    if "is_test" not in definition(op.type).attributes:
+        return op
+    outputs = {slot: names for slot, names in op.outputs.items() if slot not in definition(op.type).merges}
+    return replace(op, outputs=outputs, attrs={**op.attrs, "is_test": True})
 
 
 def _without_training(program: ProgramDesc, block: BlockDesc) -> tuple[list[OpDesc], set[str]]:
