@@ -1,15 +1,37 @@
 """Parameter-server training of Fluid-style Programs. `import psfluid as fluid` stands in for `paddle.fluid`."""
 
-from psfluid.api import backward, initializer, layers, optimizer, unique_name
+# The package `psfluid.data` is loaded first, since loading it later would put it in place of the function `data`.
+import psfluid.data
+from psfluid.api import (
+    backward,
+    contrib,
+    core,
+    debug,
+    initializer,
+    layer_helper,
+    layers,
+    optimizer,
+    profiler,
+    unique_name,
+)
+from psfluid.api import paths as _paths
 from psfluid.api.backward import gradients
+from psfluid.api.compiled import BuildStrategy, CompiledProgram, ExecutionStrategy
+from psfluid.api.custom import operator
+from psfluid.api.environment import CUDAPlace, cpu_places, cuda_places, is_compiled_with_cuda, require_version
 from psfluid.api.executor import Executor, global_scope, scope_guard
 from psfluid.api.feeder import DataFeeder, create_lod_tensor, create_random_int_lodtensor
+from psfluid.api.framework import in_dygraph_mode, name_scope
 from psfluid.api.layers.dense import appending_embedding as embedding
 from psfluid.api.layers.inputs import checked_data as data
+from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
 from psfluid.api.variable import Variable
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope
+from psfluid.runtime.tensor import Tensor
 from psfluid.runtime.tensor import Tensor as LoDTensor
 from psfluid.version import __version__
+
+_paths.install()

@@ -12,9 +12,10 @@ from typing import Any
 from psfluid.api import unique_name
 from psfluid.api.variable import Parameter, Variable
 from psfluid.ir import serialize
+from psfluid.ir.dot import to_dot
 from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, Origin, ProgramDesc, Role, VarDesc
 from psfluid.ir.text import format_block, format_op, format_program
-from psfluid.ir.types import VarType, as_dtype, as_shape
+from psfluid.ir.types import Kind, VarType, as_dtype, as_shape
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import instantiate
 from psfluid.passes.prune import for_test as without_training
@@ -126,13 +127,14 @@ class Block:
         stop_gradient: bool = False,
         is_data: bool = False,
         need_check_feed: bool = False,
+        type: Kind = Kind.TENSOR,
     ) -> Variable:
         """Declare a variable, or return the one of that name. The operator that writes it gives it its shape."""
         name = name or unique_name.generate("_generated_var")
         if self.has_var(name):
             return self.var(name)
-        type = VarType(as_shape(shape or ()), as_dtype(dtype or "float32"), lod_level or 0)
-        return self.declare(VarDesc(name, type, bool(persistable), stop_gradient, is_data, need_check_feed))
+        declared = VarType(as_shape(shape or ()), as_dtype("float32" if dtype is None else dtype), lod_level or 0, type)
+        return self.declare(VarDesc(name, declared, bool(persistable), stop_gradient, is_data, need_check_feed))
 
     def builder(self, prefix: str = "") -> Builder:
         """A Builder for the end of this block, on behalf of the user's current line."""
@@ -245,6 +247,10 @@ class Program:
 
     def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
         return format_program(self.ir, with_details)
+
+    def to_dot(self) -> str:
+        """The Program as a graph, in the text that Graphviz's `dot` draws."""
+        return to_dot(self.ir)
 
     def __repr__(self) -> str:
         return self.to_string()

@@ -6,7 +6,7 @@ import numpy as np
 
 from psfluid.ir.program import ParameterInfo, VarDesc
 from psfluid.ir.text import format_var
-from psfluid.ir.types import as_dims
+from psfluid.ir.types import Kind, as_dims
 
 if TYPE_CHECKING:
     from psfluid.api.program import Block
@@ -35,6 +35,11 @@ class Variable:
     @property
     def dtype(self) -> np.dtype:
         return self.desc.type.dtype
+
+    @property
+    def type(self) -> Kind:
+        """What it holds, as in `core.VarDesc.VarType.LOD_TENSOR`."""
+        return self.desc.type.kind
 
     @property
     def lod_level(self) -> int:

@@ -68,7 +68,7 @@ class Builder:
     ) -> OpDesc:
         """Call an operator on variables given by slot. Outputs that are not given are made."""
         instance = instantiate(type, attrs)
-        op = OpDesc(type, _names(inputs), _names(outputs), instance.attrs, self.role, self.origin)
+        op = OpDesc(instance.type, _names(inputs), _names(outputs), instance.attrs, self.role, self.origin)
         written = dict(op.outputs)
         for slot, types in infer(op, instance, lambda name: self.var(name).type).items():
             if slot in written:

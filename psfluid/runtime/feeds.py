@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.program import VarDesc
-from psfluid.ir.tensors import LoDTensor, lod_problem
-from psfluid.ir.types import VarType, as_dtype, fits
+from psfluid.ir.tensors import LoDTensor, SelectedRows, lod_problem
+from psfluid.ir.types import Kind, VarType, as_dtype, fits
 from psfluid.ops.values import is_array, plain
 from psfluid.runtime.tensor import Tensor
 
 
 def as_value(var: VarDesc, fed: Any) -> Any:
     """An array or a LoDTensor. Python's numbers and lists take the variable's dtype."""
+    if (type(fed) is np.ndarray and fed.ndim) or var.type.kind is not Kind.TENSOR or isinstance(fed, SelectedRows):
+        return fed
     value = fed.value if isinstance(fed, Tensor) else fed
     if isinstance(value, LoDTensor):
         if problem := lod_problem(value.lod, len(value.data)):
@@ -26,6 +28,10 @@ def as_value(var: VarDesc, fed: Any) -> Any:
 
 def feed_type(var: VarDesc, value: Any) -> VarType:
     """The type to compile for: the declared one, with the feed's own dtype and LoD, and its shape if that differs."""
+    if isinstance(value, SelectedRows):
+        return replace(var.type, kind=Kind.ROWS)
+    if var.type.kind is not Kind.TENSOR:
+        return var.type
     array, declared = plain(value), var.type
     lod_level = len(value.lod) if isinstance(value, LoDTensor) else 0
     agrees = fits(declared.shape, array.shape)

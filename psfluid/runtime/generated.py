@@ -16,6 +16,7 @@ from psfluid.ops.definition import instantiate
 from psfluid.ops.values import type_of
 from psfluid.passes.lower import base_name
 
+FILE_PREFIX = "<psfluid block"
 _numbers = itertools.count(1)
 
 # Errors that already say where they come from, or that are signals and no operator's fault.
@@ -35,7 +36,7 @@ class Function:
         self.source = "\n    ".join([header, *(text + _comment(op) for text, op in lines)]) + "\n"
         self._ops = [op for _, op in lines]
         self._identifiers = identifiers
-        filename = f"<psfluid block {next(_numbers)}>"
+        filename = f"{FILE_PREFIX} {next(_numbers)}>"
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(keepends=True), filename)
         weakref.finalize(self, linecache.cache.pop, filename, None)
         defined: dict[str, Any] = {}

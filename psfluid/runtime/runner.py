@@ -1,7 +1,9 @@
 """Running a Program's main block as a function from (feeds, state) to (fetches, new state)."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,18 @@ from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
 
 _REMEMBERED = 1024  # signatures of feeds and state that have passed their checks
+
+
+@dataclass(frozen=True)
+class _Listing(Compiler):
+    """A Compiler that keeps the source of each function that it makes."""
+
+    sources: list[str] = field(default_factory=list)
+
+    def function(self, *arguments: Any, **options: Any) -> Function:
+        made = super().function(*arguments, **options)
+        self.sources.append(made.source)
+        return made
 
 
 class Runner:
@@ -55,7 +69,8 @@ class Runner:
         self._state = [
             var for var in unfed if var.name in live.inputs or (var.name not in live.latest and var.name in fetches)
         ]
-        self._checked: dict[tuple, Function] = {}
+        self._state_names, self._on_host = [var.name for var in self._state], on_host(self._like)
+        self._checked: dict[tuple, tuple[Function, bool]] = {}  # and whether any argument is not a host array
         self._compiled: dict[tuple[VarType, ...], Function] = {}
 
     def __call__(self, feed: Mapping[str, Any], scope: Scope, keys: Keys) -> list[Any]:
@@ -69,17 +84,27 @@ class Runner:
     def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Function, list[Any]]:
         """The compiled block for these feeds, and its arguments."""
         arguments = [as_value(var, feed[var.name]) for var in self._feeds]
-        arguments += [scope.get(var.name) for var in self._state]
+        arguments += map(scope.get, self._state_names)
         signature = tuple([(v.shape, v.dtype) if type(v) is np.ndarray else (type(v), type_of(v)) for v in arguments])
-        if signature not in self._checked:
+        checked = self._checked.get(signature)
+        if checked is None:
             if len(self._checked) >= _REMEMBERED:
                 self._checked.clear()
-            self._checked[signature] = self._compile(arguments)
-        if not on_host(self._like):
+            boxed = any(type(value) is not np.ndarray for value in arguments)
+            checked = self._checked[signature] = self._compile(arguments), boxed
+        if not self._on_host:
             arguments = self._moved(arguments, scope, lambda array: to_device(array, self._like))
-        elif any(isinstance(entry[0], type) for entry in signature):
+        elif checked[1]:
             arguments = self._moved(arguments, scope, to_host)
-        return self._checked[signature], arguments
+        return checked[0], arguments
+
+    def source(self, feed: Mapping[str, Any], scope: Scope) -> str:
+        """The Python that runs for these feeds: the main block, then its sub-blocks."""
+        lister = copy.copy(self)
+        compiler = lister._compiler = _Listing(self._compiler.program, self._compiler.place)
+        lister._checked, lister._compiled = {}, {}
+        lister.prepare(feed, scope)
+        return "\n".join(reversed(compiler.sources))
 
     def _moved(self, arguments: list[Any], scope: Scope, move: Callable[[Any], Any]) -> list[Any]:
         """The arguments on this place. State stays there for the next run."""

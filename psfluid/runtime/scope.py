@@ -27,14 +27,19 @@ class Scope:
         found = self._vars.get(name)
         return self._parent.find_var(name) if found is None and self._parent else found
 
+    def drop_kids(self) -> None:
+        """Nothing is left to drop: a child is freed once nothing refers to it."""
+
     def local_var_names(self) -> list[str]:
         return list(self._vars)
 
     def get(self, name: str) -> Any:
         """The value of the nearest variable of that name, or None."""
-        found = self.find_var(name)
-        return None if found is None else found.value
+        found = self._vars.get(name) or self.find_var(name)
+        if found is None:
+            return None
+        return found.value if found.offsets else found.data
 
     def put(self, name: str, value: Any) -> None:
         """Give `value` itself to the nearest variable of that name, or to a new one here."""
-        (self.find_var(name) or self.var(name)).value = value
+        (self._vars.get(name) or self.find_var(name) or self.var(name)).value = value

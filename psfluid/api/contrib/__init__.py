@@ -1,0 +1,3 @@
+"""`fluid.contrib`."""
+
+from psfluid.api.contrib.memory import memory_usage as memory_usage
