@@ -23,6 +23,7 @@ from psfluid.api.executor import Executor, global_scope, scope_guard
 from psfluid.api.feeder import DataFeeder, create_lod_tensor, create_random_int_lodtensor
 from psfluid.api.framework import in_dygraph_mode, name_scope
 from psfluid.api.layers.dense import appending_embedding as embedding
+from psfluid.api.layers.indexing import appending_one_hot as one_hot
 from psfluid.api.layers.inputs import checked_data as data
 from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 from psfluid.api.layer import emit
+from psfluid.api.subscripts import subscript
 from psfluid.api.variable import Variable
 
 
@@ -35,7 +36,7 @@ def binary(type: str, reflected: bool = False, affine: Callable[[Any], dict[str,
     return method
 
 
-_METHODS: dict[str, Callable[..., Variable]] = {
+_METHODS: dict[str, Callable[..., Variable] | None] = {
     "astype": astype,
     "__neg__": lambda x: emit("scale", x, scale=-1.0),
     "__add__": binary("elementwise_add", affine=lambda n: {"bias": n}),
@@ -46,6 +47,20 @@ _METHODS: dict[str, Callable[..., Variable]] = {
     "__rmul__": binary("elementwise_mul", affine=lambda n: {"scale": n}),
     "__truediv__": binary("elementwise_div"),
     "__rtruediv__": binary("elementwise_div", reflected=True),
+    "__floordiv__": binary("elementwise_floordiv"),
+    "__rfloordiv__": binary("elementwise_floordiv", reflected=True),
+    "__mod__": binary("elementwise_mod"),
+    "__rmod__": binary("elementwise_mod", reflected=True),
+    "__pow__": binary("elementwise_pow"),
+    "__rpow__": binary("elementwise_pow", reflected=True),
+    "__lt__": binary("less_than"),
+    "__le__": binary("less_equal"),
+    "__gt__": binary("greater_than"),
+    "__ge__": binary("greater_equal"),
+    "__eq__": binary("equal"),
+    "__ne__": binary("not_equal"),
+    "__getitem__": subscript,
+    "__iter__": None,  # or Python would subscript it for ever
 }
 for _name, _method in _METHODS.items():
     setattr(Variable, _name, _method)

@@ -1,11 +1,20 @@
 """Functions of one tensor. Each is `X -> Out`, so that any layer's `act` can name any of them."""
 
+import math
+
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
+from psfluid.kernels.special import erf
+from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator
 from psfluid.ops.shapes import axis_of, floating
+
+
+# Hendrycks and Gimpel's approximation of the normal distribution, as the argument of a sigmoid.
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
 
 
 class Activation(Op):
@@ -19,21 +28,35 @@ class Activation(Op):
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), without overflow and accurate in both tails."""
-    small = np.exp(-np.abs(x))
-    return np.where(x >= 0, 1, small) / (1 + small)
+    out = np.negative(x)
+    with np.errstate(over="ignore"):  # infinity gives the right answer, 0
+        np.exp(out, out=out)
+    out += 1
+    return np.divide(1, out, out=out)
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)), without overflow."""
+    out = np.log1p(np.exp(-np.abs(x)))
+    out += np.maximum(x, 0)
+    return out
 
 
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - np.log(summed(np.exp(shifted), (axis % x.ndim,)))
 
 
 def softmax_gradient(out: Array, d_out: Array, axis: int) -> Array:
-    return (d_out - (d_out * out).sum(axis, keepdims=True)) * out
+    d_x = d_out - summed(d_out * out, (axis % out.ndim,))
+    d_x *= out
+    return d_x
 
 
 @operator("relu")
 class Relu(Activation):
+    """max(X, 0)."""
+
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
         return np.maximum(x, 0, out=into)
 
@@ -43,6 +66,8 @@ class Relu(Activation):
 
 @operator("sigmoid")
 class Sigmoid(Activation):
+    """1 / (1 + exp(-X))."""
+
     def kernel(self, x: Array) -> Array:
         return sigmoid(x)
 
@@ -52,6 +77,8 @@ class Sigmoid(Activation):
 
 @operator("tanh")
 class Tanh(Activation):
+    """The hyperbolic tangent."""
+
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
         return np.tanh(x, out=into)
 
@@ -61,6 +88,8 @@ class Tanh(Activation):
 
 @operator("square")
 class Square(Activation):
+    """X * X."""
+
     def infer(self, x: VarType) -> VarType:
         return x
 
@@ -71,8 +100,158 @@ class Square(Activation):
         return 2 * d_out * x
 
 
+@operator("logsigmoid")
+class LogSigmoid(Activation):
+    """log(sigmoid(X))."""
+
+    def kernel(self, x: Array) -> Array:
+        return -softplus(-x)
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return d_out * sigmoid(-x)
+
+
+@operator("softplus")
+class Softplus(Activation):
+    """log(1 + exp(X))."""
+
+    def kernel(self, x: Array) -> Array:
+        return softplus(x)
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return d_out * sigmoid(x)
+
+
+@operator("soft_relu")
+class SoftRelu(Activation):
+    """The softplus of X clipped to ±threshold."""
+
+    threshold: float = 40.0
+
+    def kernel(self, x: Array) -> Array:
+        return softplus(x.clip(-self.threshold, self.threshold))
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return d_out * sigmoid(x) * (np.abs(x) < self.threshold)
+
+
+@operator("softsign")
+class Softsign(Activation):
+    """X / (1 + |X|)."""
+
+    def kernel(self, x: Array) -> Array:
+        return x / (np.abs(x) + 1)
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return d_out / np.square(np.abs(x) + 1)
+
+
+@operator("stanh")
+class ScaledTanh(Activation):
+    """scale_b * tanh(scale_a * X)."""
+
+    scale_a: float = 0.67
+    scale_b: float = 1.7159
+
+    def kernel(self, x: Array) -> Array:
+        return np.tanh(x * self.scale_a) * self.scale_b
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return (1 - np.square(np.tanh(x * self.scale_a))) * d_out * (self.scale_a * self.scale_b)
+
+
+@operator("tanh_shrink")
+class TanhShrink(Activation):
+    """X - tanh(X)."""
+
+    def kernel(self, x: Array) -> Array:
+        return x - np.tanh(x)
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return np.square(np.tanh(x)) * d_out
+
+
+@operator("elu")
+class Elu(Activation):
+    """X where it is positive, and alpha * (exp(X) - 1) elsewhere."""
+
+    alpha: float = 1.0
+
+    def kernel(self, x: Array) -> Array:
+        return np.expm1(np.minimum(x, 0)) * self.alpha + np.maximum(x, 0)
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return (np.exp(np.minimum(x, 0)) * self.alpha * (x <= 0) + (x > 0)) * d_out
+
+
+@operator("selu")
+class Selu(Activation):
+    """scale * elu(X, alpha): Klambauer and others, 2017."""
+
+    alpha: float = 1.6732632423543772
+    scale: float = 1.0507009873554805
+
+    def kernel(self, x: Array) -> Array:
+        return Elu(alpha=self.alpha).kernel(x) * self.scale
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        return Elu(alpha=self.alpha).backward(d_out, x) * self.scale
+
+
+@operator("swish")
+class Swish(Activation):
+    """X * sigmoid(beta * X)."""
+
+    beta: float = 1.0
+
+    def kernel(self, x: Array) -> Array:
+        return sigmoid(x * self.beta) * x
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        scaled = x * self.beta
+        gate = sigmoid(scaled)
+        return ((1 - gate) * scaled + 1) * gate * d_out
+
+
+@operator("mish")
+class Mish(Activation):
+    """X * tanh(softplus(X))."""
+
+    def kernel(self, x: Array) -> Array:
+        return np.tanh(softplus(x)) * x
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        gate = np.tanh(softplus(x))
+        return ((1 - gate * gate) * sigmoid(x) * x + gate) * d_out
+
+
+@operator("gelu")
+class Gelu(Activation):
+    """X times the chance that a standard normal number is below it, or with `approximate`, a tanh in its place."""
+
+    approximate: bool = False
+
+    def chance(self, x: Array) -> Array:
+        if self.approximate:
+            return sigmoid((x * x * _CUBIC + _LINEAR) * x)
+        return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def kernel(self, x: Array) -> Array:
+        return self.chance(x) * x
+
+    def backward(self, d_out: Array, x: Array) -> Array:
+        chance = self.chance(x)
+        if self.approximate:
+            density = (x * x * (3 * _CUBIC) + _LINEAR) * chance * (1 - chance)
+        else:
+            density = np.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+        return (density * x + chance) * d_out
+
+
 @operator("softmax")
 class Softmax(Op):
+    """Probabilities along `axis`."""
+
     axis: int = -1
 
     def infer(self, x: VarType) -> VarType:
@@ -80,9 +259,21 @@ class Softmax(Op):
         return floating(x)
 
     def kernel(self, x: Array) -> Array:
-        out = np.exp(x - x.max(self.axis, keepdims=True))
-        out /= out.sum(self.axis, keepdims=True)
+        out = x - x.max(self.axis, keepdims=True)
+        np.exp(out, out=out)
+        out /= summed(out, (self.axis % x.ndim,))
         return out
 
     def backward(self, d_out: Array, out: Array) -> Array:
         return softmax_gradient(out, d_out, self.axis)
+
+
+@operator("log_softmax")
+class LogSoftmax(Softmax):
+    """The logarithms of the probabilities along `axis`, which stay finite where those round to 0."""
+
+    def kernel(self, x: Array) -> Array:
+        return log_softmax(x, self.axis)
+
+    def backward(self, d_out: Array, out: Array) -> Array:
+        return d_out - np.exp(out) * summed(d_out, (self.axis % out.ndim,))

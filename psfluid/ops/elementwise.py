@@ -8,6 +8,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import FLOAT32, Kind, Shape, VarType
+from psfluid.kernels.device import number, to_host
+from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import same_dtype, same_shape
@@ -23,12 +25,27 @@ def aligned(shape: Shape, rank: int, axis: int) -> Any:
     return ((1,) * start + shape + (1,) * rank)[:rank]
 
 
+def broadcast(x: Shape, y: Shape, axis: int) -> Shape:
+    """The shape of a result, where the operand with fewer dimensions starts at `axis` of the other."""
+    dims = []
+    for m, n in zip(*(aligned(shape, max(len(x), len(y)), axis) for shape in (x, y)), strict=True):
+        require(m == n or {m, n} & {1, None}, f"the shapes do not broadcast: {m} against {n}")
+        dims.append(n if m == 1 or (m is None and n != 1) else m)
+    return tuple(dims)
+
+
 def sum_to(gradient: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Undo the broadcasting of an operand that had `shape`."""
     if gradient.shape == shape:
         return gradient
     spread = aligned(shape, gradient.ndim, axis)
-    return gradient.sum(tuple(i for i, dim in enumerate(spread) if dim != gradient.shape[i])).reshape(shape)
+    return summed(gradient, tuple(i for i, dim in enumerate(spread) if dim != gradient.shape[i])).reshape(shape)
+
+
+def divisor(y: Array) -> Array:
+    """`y`, unless it has an integer zero, by which NumPy would divide to give zero."""
+    require(y.dtype.kind == "f" or to_host(y.all()), "an integer is divided by zero")
+    return y
 
 
 class Broadcasting(Op):
@@ -40,11 +57,7 @@ class Broadcasting(Op):
 
     def infer(self, x: VarType, y: VarType) -> VarType:
         same_dtype(x, y)
-        shape = []
-        for m, n in zip(*(aligned(t.shape, max(x.rank, y.rank), self.axis) for t in (x, y)), strict=True):
-            require(m == n or {m, n} & {1, None}, f"the shapes do not broadcast: {m} against {n}")
-            shape.append(n if m == 1 or (m is None and n != 1) else m)
-        return replace(x, shape=tuple(shape))
+        return replace(x, shape=broadcast(x.shape, y.shape, self.axis))
 
     def operands(self, x: Array, y: Array) -> tuple[Array, Array]:
         """X and Y, shaped for NumPy's broadcasting."""
@@ -115,11 +128,99 @@ class Divide(Arithmetic):
     def function(x: Array, y: Array, out: Array | None = None) -> Array:
         if x.dtype.kind == "f":
             return np.divide(x, y, out=out)
-        return np.abs(x) // np.abs(y) * np.sign(x) * np.sign(y)
+        return np.abs(x) // np.abs(divisor(y)) * np.sign(x) * np.sign(y)
 
     def partials(self, b: Builder, x: Var, y: Var, out: Var, d_out: Var) -> tuple[Var, Var]:
         d_x = b.emit("elementwise_div", d_out, y, axis=self.axis)
         return d_x, b.emit("scale", b.emit("elementwise_mul", d_x, out), scale=-1.0)
+
+
+@operator("elementwise_floordiv", ("X", "Y"))
+class FloorDivide(Arithmetic):
+    """The quotient, rounded down as in Python."""
+
+    differentiable = False
+
+    @staticmethod
+    def function(x: Array, y: Array, out: Array | None = None) -> Array:
+        return np.floor_divide(x, divisor(y), out=out)
+
+
+@operator("elementwise_mod", ("X", "Y"))
+class Modulo(Arithmetic):
+    """The remainder, which has the sign of Y as in Python."""
+
+    @staticmethod
+    def function(x: Array, y: Array, out: Array | None = None) -> Array:
+        return np.remainder(x, divisor(y), out=out)
+
+    def partials(self, b: Builder, x: Var, y: Var, out: Var, d_out: Var) -> tuple[Var, Var]:
+        quotient = b.emit("elementwise_floordiv", x, y, axis=self.axis)
+        return d_out, b.emit("scale", b.emit("elementwise_mul", quotient, d_out), scale=-1.0)
+
+
+@operator("elementwise_pow", ("X", "Y"))
+class Power(Arithmetic):
+    """X to the power Y."""
+
+    function = np.power
+
+    def partials(self, b: Builder, x: Var, y: Var, out: Var, d_out: Var) -> tuple[Var, Var]:
+        def times(first: Var, second: Var) -> Var:
+            return b.emit("elementwise_mul", b.emit("elementwise_mul", first, second, axis=self.axis), d_out)
+
+        def one_if_zero(value: Var) -> Var:
+            zero = b.emit("equal", value, b.emit("fill_constant", dtype=value.type.dtype))
+            return b.emit("elementwise_add", b.emit("cast", zero, out_dtype=value.type.dtype), value)
+
+        # The slopes of x ** 0 and 0 ** y are 0, where the bare formulas give 0 * inf.
+        lower = b.emit("elementwise_pow", x, b.emit("scale", one_if_zero(y), bias=-1.0), axis=self.axis)
+        return times(lower, y), times(b.emit("log", one_if_zero(x)), out)
+
+
+class Choice(Arithmetic):
+    """X where the comparison `prefers_x` holds, and Y elsewhere. So Y has the gradient of a tie."""
+
+    prefers_x: ClassVar[str]
+
+    def partials(self, b: Builder, x: Var, y: Var, out: Var, d_out: Var) -> tuple[Var, Var]:
+        chosen = b.emit("cast", b.emit(self.prefers_x, x, y, axis=self.axis), out_dtype=x.type.dtype)
+        d_x = b.emit("elementwise_mul", chosen, d_out)
+        return d_x, b.emit("elementwise_sub", d_out, d_x)
+
+
+@operator("elementwise_max", ("X", "Y"))
+class Maximum(Choice):
+    """The larger of X and Y."""
+
+    function = np.maximum
+    prefers_x = "greater_than"
+
+
+@operator("elementwise_min", ("X", "Y"))
+class Minimum(Choice):
+    """The smaller of X and Y."""
+
+    function = np.minimum
+    prefers_x = "less_than"
+
+
+@operator("increment")
+class Increment(Op):
+    """X, which has one element, plus `step`."""
+
+    pointwise = True
+    step: float = 1.0
+
+    def infer(self, x: VarType) -> VarType:
+        require(x.size in (1, None), "X must have one element")
+        return x
+
+    def kernel(self, x: Array) -> Array:
+        return x + x.dtype.type(self.step)
+
+    def grad(self, b: Builder, x: Var, out: Var, d_out: Var) -> Var:
+        return d_out
 
 
 @operator("sum_to", ("X", "Like"))
@@ -139,29 +240,37 @@ class SumTo(Op):
         return b.emit("elementwise_add", b.emit("fill_any_like", x), d_out, axis=self.axis), None
 
 
-@operator("scale")
+@operator("scale", ("X", "ScaleTensor?"))
 class Scale(Op):
-    """`scale * X + bias`, or `scale * (X + bias)`, in X's dtype."""
+    """`scale * X + bias`, or `scale * (X + bias)`, in X's dtype. ScaleTensor takes the place of `scale`."""
 
     pointwise = True
     scale: float = 1.0
     bias: float = 0.0
     bias_after_scale: bool = True
 
-    def infer(self, x: VarType) -> VarType:
+    def infer(self, x: VarType, scale_tensor: VarType | None = None) -> VarType:
+        require(not scale_tensor or scale_tensor.size in (1, None), "ScaleTensor must have one element")
         return x
 
-    def kernel(self, x: Array, *, into: Array | None = None) -> Array:
+    def kernel(self, x: Array, scale_tensor: Array | None = None, *, into: Array | None = None) -> Array:
         if x.dtype.kind != "f":  # whole factors stay integers, since a float64 cannot hold every id
-            scale, bias = (int(n) if n == int(n) else n for n in (self.scale, self.bias))
+            factor = self.scale if scale_tensor is None else to_host(scale_tensor).item()
+            scale, bias = (int(n) if n == int(n) else n for n in (factor, self.bias))
             return (x * scale + bias if self.bias_after_scale else (x + bias) * scale).astype(x.dtype)
-        out = np.multiply(x, self.scale, out=into)
+        factor = self.scale if scale_tensor is None else number(scale_tensor.astype(x.dtype).reshape(1))
+        out = np.multiply(x, factor, out=into)
         if self.bias:
-            out += self.bias if self.bias_after_scale else self.bias * self.scale
+            out += self.bias if self.bias_after_scale else self.bias * factor
         return out
 
-    def grad(self, b: Builder, x: Var, out: Var, d_out: Var) -> Var:
-        return b.emit("scale", d_out, scale=self.scale)
+    def grad(self, b: Builder, x: Var, scale_tensor: Var | None, out: Var, d_out: Var) -> tuple[Var, Var | None]:
+        d_x = b.emit("scale", d_out, scale_tensor, scale=self.scale)
+        if scale_tensor is None:
+            return d_x, None
+        scaled = x if self.bias_after_scale else b.emit("scale", x, bias=self.bias)
+        total = b.emit("reduce_sum", b.emit("elementwise_mul", d_out, scaled), reduce_all=True)
+        return d_x, b.emit("reshape_like", b.emit("cast", total, out_dtype=scale_tensor.type.dtype), scale_tensor)
 
 
 @operator("sum", ("X*",))

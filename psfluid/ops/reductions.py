@@ -1,12 +1,16 @@
-"""Sums and means over axes."""
+"""Sums, means, extremes and products over axes."""
 
 import math
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
-from psfluid.ir.types import VarType
-from psfluid.ops.definition import Op, operator
+from psfluid.ir.types import BOOL, VarType
+from psfluid.kernels.sums import summed
+from psfluid.ops.builder import Builder, Var
+from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import axis_of, floating, shaped
 
 
@@ -52,7 +56,7 @@ class ReduceSum(Reduction):
     total = "sum"
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return x.sum(axes, x.dtype, keepdims=True)
+        return summed(x, axes)
 
     def backward(self, x: Array, d_out: Array) -> Array:
         return filled(x, self.unreduced(d_out, x))
@@ -63,10 +67,95 @@ class ReduceMean(Reduction):
     total = "mean"
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return (x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)).astype(x.dtype, copy=False)
+        total = summed(x, axes) if x.dtype.kind == "f" else x.sum(axes, keepdims=True)
+        return (total / math.prod(x.shape[axis] for axis in axes)).astype(x.dtype, copy=False)
 
     def backward(self, x: Array, d_out: Array) -> Array:
         return filled(x, self.unreduced(d_out, x) * (d_out.size / max(x.size, 1)))
+
+
+class Extreme(Reduction):
+    """The largest or smallest elements. Each of several that tie gets the whole gradient."""
+
+    function: ClassVar[Callable[..., Array]]
+
+    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
+        require(all(x.shape[axis] for axis in axes), "an empty axis has no largest or smallest element")
+        return type(self).function(x, axes, keepdims=True)
+
+    def backward(self, x: Array, out: Array, d_out: Array) -> Array:
+        return (x == self.unreduced(out, x)) * self.unreduced(d_out, x)
+
+
+@operator("reduce_max")
+class ReduceMax(Extreme):
+    function = np.max
+
+
+@operator("reduce_min")
+class ReduceMin(Extreme):
+    function = np.min
+
+
+@operator("reduce_prod")
+class ReduceProduct(Reduction):
+    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return x.prod(axes, x.dtype, keepdims=True)
+
+    def backward(self, x: Array, d_out: Array) -> Array:
+        # An element's slope is the product of the others, which is 0 if any of those is.
+        axes, zero = self.axes(x.ndim), x == 0
+        nonzero = x + zero
+        others = self.reduce(nonzero, axes) * self.unreduced(d_out, x) / nonzero
+        return others * (zero.sum(axes, keepdims=True) == zero)
+
+
+class Quantifier(Reduction):
+    """Whether all, or any, of the booleans along the axes `dim` are true."""
+
+    function: ClassVar[Callable[..., Array]]
+    differentiable = False
+
+    def infer(self, x: VarType) -> VarType:
+        require(x.dtype == BOOL, f"X must hold booleans, not {x.dtype}")
+        return super().infer(x)
+
+    def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return type(self).function(x, axes, keepdims=True)
+
+
+@operator("reduce_all")
+class ReduceAll(Quantifier):
+    function = np.all
+
+
+@operator("reduce_any")
+class ReduceAny(Quantifier):
+    function = np.any
+
+
+@operator("cumsum")
+class CumulativeSum(Op):
+    """Running totals along `axis`. An `exclusive` one leaves out its own element."""
+
+    axis: int = -1
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: VarType) -> VarType:
+        axis_of(self.axis, x.rank)
+        return x
+
+    def kernel(self, x: Array) -> Array:
+        out = np.zeros(x.shape, x.dtype, like=x)
+        terms, totals = (array.swapaxes(0, self.axis)[:: -1 if self.reverse else 1] for array in (x, out))
+        if self.exclusive:
+            terms, totals = terms[:-1], totals[1:]
+        np.cumsum(terms, 0, x.dtype, out=totals)
+        return out
+
+    def grad(self, b: Builder, x: Var, out: Var, d_out: Var) -> Var:
+        return b.emit("cumsum", d_out, axis=self.axis, exclusive=self.exclusive, reverse=not self.reverse)
 
 
 @operator("mean")

@@ -13,3 +13,6 @@ from psfluid.api.layers.recurrent import *
 from psfluid.api.layers.schedules import *
 from psfluid.api.layers.sequences import *
 from psfluid.api.layers.tensors import *
+from psfluid.api.layers.activations import *
+from psfluid.api.layers.indexing import *
+from psfluid.api.layers.layout import *

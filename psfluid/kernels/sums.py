@@ -1,0 +1,26 @@
+"""Sums over axes, at the speed of BLAS."""
+
+import math
+
+import numpy as np
+
+from psfluid.ir.tensors import Array
+
+_SMALL = 2048  # elements; below this, making the vector of ones costs more than it saves
+_LONG = 512  # from here NumPy's pairwise sum of a row is as fast, and rounds less
+
+
+def summed(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x.sum(axes, keepdims=True)` in the dtype of `x`. `axes` ascend, and count from the front.
+
+    NumPy pays for each run of contiguous elements, so adjacent axes are summed as a product with ones.
+    """
+    if x.size >= _SMALL and x.dtype.char in "fd" and axes and axes[-1] - axes[0] == len(axes) - 1:
+        before, after = x.shape[: axes[0]], x.shape[axes[-1] + 1 :]
+        rows, columns = math.prod(before), math.prod(after)
+        count = x.size // (rows * columns)
+        if columns > 1 or count < _LONG:
+            ones = np.ones(count, x.dtype, like=x)
+            out = x.reshape(rows, count) @ ones if columns == 1 else ones @ x.reshape(rows, count, columns)
+            return out.reshape(before + (1,) * len(axes) + after)
+    return x.sum(axes, x.dtype, keepdims=True)
