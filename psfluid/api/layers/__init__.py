@@ -12,6 +12,7 @@ from psfluid.api.layers.readers import *
 from psfluid.api.layers.recurrent import *
 from psfluid.api.layers.schedules import *
 from psfluid.api.layers.sequences import *
+from psfluid.api.layers.tagging import *
 from psfluid.api.layers.tensors import *
 from psfluid.api.layers.activations import *
 from psfluid.api.layers.indexing import *

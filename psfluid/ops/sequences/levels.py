@@ -5,7 +5,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
-from psfluid.kernels.segments import lengths_of, ranges
+from psfluid.kernels.segments import gathered, lengths_of, ranges, scattered
 from psfluid.ops.definition import require
 
 
@@ -49,3 +49,27 @@ def unpadded(shape: tuple[int, ...], length: Array) -> tuple[np.ndarray, np.ndar
 def steps_as_rows(padded: Array) -> Array:
     """A `[sequences, steps, ...]` tensor with its first two axes joined."""
     return padded.reshape(padded.shape[0] * padded.shape[1], *padded.shape[2:])
+
+
+def packed(x: LoDTensor, length: Array | None, slot: str) -> tuple[Array, np.ndarray]:
+    """The rows and offsets of sequences that are given by a LoD, or else padded and with a `length` for each."""
+    if length is None:
+        return x.data, innermost(x, slot)
+    rows, offsets = unpadded(x.data.shape, length)
+    return gathered(steps_as_rows(x.data), rows), offsets
+
+
+def repadded(values: Array, shape: tuple[int, ...], length: Array) -> Array:
+    """The inverse of `packed` for a padded tensor of this shape, with zeros for padding."""
+    return scattered(values, unpadded(shape, length)[0], (shape[0] * shape[1], *shape[2:])).reshape(shape)
+
+
+def ids_of(x: LoDTensor, length: Array | None, slot: str, below: int | None = None) -> np.ndarray:
+    """The one integer of each step, flat and on the host. If `below` is given, they are checked to be in range."""
+    rows = x.data if length is None else packed(x, length, slot)[0]
+    ids = integers(rows)
+    require(len(ids) == len(rows), f"{slot} must have one id for each step")
+    if below is not None:
+        for wrong in ids[(ids < 0) | (ids >= below)][:1]:
+            raise ValueError(f"{slot} holds {wrong}, but tags go from 0 to {below - 1}")
+    return ids

@@ -81,7 +81,7 @@ class Lstm(Op):
         self, input: LoDTensor, h0: Array | None, c0: Array | None, weight: Array, bias: Array
     ) -> tuple[LoDTensor, LoDTensor, Array]:
         schedule, kinds, size = Schedule(innermost(input, "Input"), self.is_reverse), self.kinds(), len(weight)
-        inputs = np.ascontiguousarray(input.data), _with_peepholes(bias, size)
+        inputs = _contiguous(input.data), _with_peepholes(bias, size)
         h, c = schedule.initial(h0, weight, "H0"), schedule.initial(c0, weight, "C0")
         product = _empty(len(h), 4 * size, h)
         hidden, cell, gates = (_empty(len(input.data), width, h) for width in (size, size, 4 * size))
@@ -108,8 +108,8 @@ class Lstm(Op):
         before = schedule.before(cell, c0)
         saved = _with_peepholes(bias, size), gates, before, cell
         d_outputs = (
-            np.zeros_like(hidden) if d_hidden is None else np.ascontiguousarray(d_hidden),
-            _empty(0, size, cell) if d_cell is None else np.ascontiguousarray(d_cell),
+            np.zeros_like(hidden) if d_hidden is None else _contiguous(d_hidden),
+            _empty(0, size, cell) if d_cell is None else _contiguous(d_cell),
         )
         d_h, d_c = schedule.initial(None, weight, "H0"), schedule.initial(None, weight, "C0")
         d_sums, d_x, transposed = _empty(len(d_h), 4 * size, d_h), np.empty_like(gates), weight.T.copy()
@@ -127,6 +127,10 @@ class Lstm(Op):
 
 def _empty(rows: int, width: int, like: Array) -> Array:
     return np.empty((rows, width), like.dtype, like=like)
+
+
+def _contiguous(x: Array) -> Array:
+    return x if x.flags.c_contiguous else x.copy()
 
 
 def _with_peepholes(bias: Array, size: int) -> Array:

@@ -5,9 +5,9 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import INT64, VarType
 from psfluid.kernels.device import to_device, to_host
-from psfluid.kernels.segments import gathered, lengths_of, scattered
+from psfluid.kernels.segments import lengths_of
 from psfluid.ops.definition import Op, operator, require
-from psfluid.ops.sequences.levels import innermost, steps_as_rows, unpadded
+from psfluid.ops.sequences.levels import innermost, packed, repadded, steps_as_rows, unpadded
 from psfluid.ops.shapes import integral
 
 
@@ -35,7 +35,7 @@ class SequencePad(Op):
         return out, to_device(lengths, out)
 
     def backward(self, length: Array, d_out: Array) -> Array:
-        return gathered(steps_as_rows(d_out), unpadded(d_out.shape, length)[0])
+        return packed(LoDTensor(d_out), length, "DOut")[0]
 
 
 @operator("sequence_unpad", ("X", "Length"))
@@ -51,11 +51,11 @@ class SequenceUnpad(Op):
         return VarType((None, *(x.shape[2:] or (1,))), x.dtype, 1)
 
     def kernel(self, x: Array, length: Array) -> LoDTensor:
-        rows, offsets = unpadded(x.shape, length)
-        return LoDTensor(gathered(steps_as_rows(x), rows).reshape(len(rows), *(x.shape[2:] or (1,))), (offsets,))
+        rows, offsets = packed(LoDTensor(x), length, "X")
+        return LoDTensor(rows.reshape(len(rows), *(x.shape[2:] or (1,))), (offsets,))
 
     def backward(self, x: Array, length: Array, d_out: Array) -> Array:
-        return scattered(d_out, unpadded(x.shape, length)[0], steps_as_rows(x).shape).reshape(x.shape)
+        return repadded(d_out, x.shape, length)
 
 
 @operator("sequence_mask", ("X", "MaxLenTensor?"))

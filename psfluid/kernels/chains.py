@@ -1,0 +1,73 @@
+"""Dynamic programming along each sequence of a batch, which is serial and so runs on the host."""
+
+import numpy as np
+
+from psfluid.kernels.jit import compiled
+
+
+@compiled
+def messages(potentials: np.ndarray, moves: np.ndarray, offsets: np.ndarray, reverse: bool) -> np.ndarray:
+    """For each step and tag, the total weight of the paths that lead up to it from its sequence's first step (or last).
+
+    A path's weight is the product of its `potentials[step, tag]` and `moves[tag, next]`, without this step's potential.
+    The weights at each step are scaled to sum to 1 before they move on, so that they stay in range.
+    """
+    tags = len(moves)
+    arriving = np.zeros_like(potentials)
+    for s in range(len(offsets) - 1):
+        start, stop = offsets[s], offsets[s + 1]
+        if start == stop:
+            continue
+        row, stride = (stop - 1, -1) if reverse else (start, 1)
+        arriving[row] = 1
+        for _ in range(stop - start - 1):
+            here, there, total = np.uint64(row), np.uint64(row + stride), 0.0
+            for i in range(tags):
+                weight = arriving[here, i] * potentials[here, i]
+                total += weight
+                for j in range(tags):
+                    arriving[there, j] += weight * moves[i, j]
+            for j in range(tags):
+                arriving[there, j] /= total
+            row += stride
+    return arriving
+
+
+@compiled
+def best_paths(scores: np.ndarray, moves: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Viterbi: the tags with the highest sum of `scores[step, tag]` and `moves[tag, next]`. Overwrites `scores`."""
+    tags = len(moves)
+    path, best = np.empty(len(scores), np.int64), np.empty(tags, scores.dtype)
+    for s in range(len(offsets) - 1):
+        start, stop = offsets[s], offsets[s + 1]
+        for row in range(start + 1, stop):
+            best[:] = -np.inf
+            for i in range(tags):
+                score = scores[row - 1, i]
+                for j in range(tags):
+                    best[j] = max(best[j], score + moves[i, j])
+            for j in range(tags):
+                scores[row, j] += best[j]
+        for row in range(stop - 1, start - 1, -1):
+            for i in range(tags):
+                best[i] = scores[row, i] + moves[i, path[row + 1]] if row + 1 < stop else scores[row, i]
+            path[row] = best.argmax()
+    return path
+
+
+@compiled
+def edit_distances(a: np.ndarray, a_offsets: np.ndarray, b: np.ndarray, b_offsets: np.ndarray) -> np.ndarray:
+    """The fewest insertions, deletions and substitutions that turn each sequence of `a` into that of `b`."""
+    distances = np.empty(len(a_offsets) - 1, np.int64)
+    for s in range(len(distances)):
+        target = b[b_offsets[s] : b_offsets[s + 1]]
+        costs = np.arange(len(target) + 1)
+        for token in a[a_offsets[s] : a_offsets[s + 1]]:
+            diagonal = costs[0]
+            costs[0] = left = diagonal + 1
+            for j in range(len(target)):
+                above = costs[j + 1]
+                left = min(left + 1, min(above + 1, diagonal + (token != target[j])))
+                costs[j + 1], diagonal = left, above
+        distances[s] = costs[-1]
+    return distances
