@@ -4,14 +4,18 @@
 import psfluid.data
 from psfluid.api import (
     backward,
+    clip,
     contrib,
     core,
     debug,
     initializer,
     layer_helper,
     layers,
+    metrics,
+    nets,
     optimizer,
     profiler,
+    regularizer,
     unique_name,
 )
 from psfluid.api import paths as _paths
@@ -29,6 +33,7 @@ from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
 from psfluid.api.variable import Variable
+from psfluid.ir.types import VarType
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope
 from psfluid.runtime.tensor import Tensor

@@ -34,7 +34,17 @@ class Constant(Initializer):
 class Uniform(Initializer):
     """Uniform between `low` and `high`."""
 
-    def __init__(self, low: float = -1.0, high: float = 1.0, seed: int = 0) -> None:
+    def __init__(
+        self,
+        low: float = -1.0,
+        high: float = 1.0,
+        seed: int = 0,
+        diag_num: int = 0,
+        diag_step: int = 0,
+        diag_val: float = 1.0,
+    ) -> None:
+        if diag_num:
+            raise NotImplementedError("psfluid does not support diag_num: use NumpyArrayInitializer")
         if high < low:
             raise ValueError(f"low ({low}) is above high ({high})")
         self.low, self.high, self.seed = low, high, seed

@@ -53,7 +53,7 @@ class Layer:
         shared = default_main_program().global_block().has_var(name)
         parameter = create_state(name, shape, dtype, initializer, info)
         if not shared:
-            vars(parameter).update(regularizer=attr.regularizer, do_model_average=attr.do_model_average)
+            vars(parameter).update(attr.settings)
         return parameter
 
     def add_bias(self, x: Variable, attr: Any, start: int = 1, stop: int | None = None) -> Variable:

@@ -1,106 +1,18 @@
-"""Optimizers: each adds the backward pass, its state and one update per parameter to a Program."""
+"""The optimizers. Each names its update, and gives that its attributes and the starting values of its state.
 
-from collections.abc import Iterable, Sequence
-from numbers import Real
+A sparse gradient gives the result that a dense one would. A hash table's untouched rows stand still.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from psfluid.api import unique_name
-from psfluid.api.backward import append_backward
-from psfluid.api.initializer import Constant
-from psfluid.api.layer import create_state
-from psfluid.api.program import Operator, Program, default_main_program, default_startup_program, program_guard
+from psfluid.api.clip import is_sparse
+from psfluid.api.layer import emit
+from psfluid.api.minimizing import Names, Optimizer, fractions
+from psfluid.api.moving_average import ExponentialMovingAverage as ExponentialMovingAverage
+from psfluid.api.program import Operator
 from psfluid.api.variable import Variable
-from psfluid.ir.program import Role
 from psfluid.ir.types import Kind
-from psfluid.ops.definition import definition
-
-Pairs = list[tuple[Variable, Variable]]
-Names = Iterable[Variable | str] | None
-
-
-class Optimizer:
-    """A subclass names its operator, and gives that operator's attributes and the starting values of its state."""
-
-    type: ClassVar[str]
-
-    def __init__(
-        self,
-        learning_rate: float | Variable,
-        parameter_list: Names = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
-        name: str | None = None,
-    ) -> None:
-        if not isinstance(learning_rate, Real | Variable):
-            raise TypeError(f"the learning rate must be a number or a Variable, not {learning_rate!r}")
-        self._learning_rate, self._parameter_list, self._name = learning_rate, parameter_list, name
-        self.regularization, self._grad_clip = regularization, grad_clip
-        self._attrs: dict[str, Any] = {}
-        self._initial: dict[str, float] = {}  # by input slot; state that is not listed starts at zero
-        self._state_names: dict[str, str] = {}  # the same in every Program that this optimizer is added to
-
-    def minimize(
-        self,
-        loss: Variable,
-        startup_program: Program | None = None,
-        parameter_list: Names = None,
-        no_grad_set: Names = None,
-    ) -> tuple[list[Operator], Pairs]:
-        """Make each run of the loss's Program one training step. Returns the updates, and (parameter, gradient)s."""
-        pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
-        return self.apply_optimize(loss, startup_program, pairs), pairs
-
-    def backward(
-        self,
-        loss: Variable,
-        startup_program: Program | None = None,
-        parameter_list: Names = None,
-        no_grad_set: Names = None,
-        callbacks: Any = None,
-    ) -> Pairs:
-        """The first half of `minimize`."""
-        return append_backward(loss, parameter_list or self._parameter_list, no_grad_set, callbacks)
-
-    def apply_optimize(self, loss: Variable, startup_program: Program | None, params_grads: Pairs) -> list[Operator]:
-        """The second half of `minimize`."""
-        with program_guard(loss.block.program, startup_program):
-            return self.apply_gradients(params_grads)
-
-    def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable | None]]) -> list[Operator]:
-        """Add the update of each parameter to the default Programs."""
-        if self.regularization or self._grad_clip:
-            raise NotImplementedError("psfluid does not support regularization and grad_clip")
-        program = default_main_program()
-        program.startup = default_startup_program()
-        pairs = sorted(((p, g) for p, g in params_grads if g is not None), key=lambda pair: pair[0].name)
-        with program.role_guard(Role.OPTIMIZE):
-            return [self._update(parameter, gradient) for parameter, gradient in pairs]
-
-    def _global_learning_rate(self) -> Variable:
-        if isinstance(self._learning_rate, Variable):
-            return self._learning_rate
-        return self._state("learning_rate", [1], "float32", float(self._learning_rate))
-
-    def _state(
-        self, key: str, shape: Sequence[int], dtype: Any, value: float, beside: Variable | None = None
-    ) -> Variable:
-        if key not in self._state_names:
-            self._state_names[key] = unique_name.generate(key)
-        return create_state(self._state_names[key], shape, dtype, Constant(value), beside=beside)
-
-    def _update(self, parameter: Variable, gradient: Variable) -> Operator:
-        op = definition(self.type)
-        rate, factor = self._global_learning_rate(), parameter.optimize_attr["learning_rate"]
-        state = {"Param": parameter}
-        for slot in op.inputs[3:]:
-            elementwise = slot.name in op.consumes
-            key = "_".join(filter(None, [self._name, parameter.name, slot.argument, None if elementwise else "acc"]))
-            beside = parameter if elementwise and parameter.desc.type.kind is Kind.TABLE else None
-            shape = parameter.shape if elementwise else [1]
-            state[slot.name] = self._state(key, shape, parameter.dtype, self._initial.get(slot.name, 0.0), beside)
-        inputs = {**state, "Grad": gradient, "LearningRate": rate if factor == 1 else rate * factor}
-        outputs = {slot.name: var for slot, var in zip(op.outputs, state.values(), strict=True)}
-        return default_main_program().current_block().append_op(self.type, inputs, outputs, self._attrs)
 
 
 class SGD(Optimizer):
@@ -144,7 +56,22 @@ class Adagrad(Optimizer):
         initial_accumulator_value: float = 0.0,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
-        self._attrs, self._initial = {"epsilon": epsilon}, {"Moment": initial_accumulator_value}
+        self._attrs = {"epsilon": epsilon}
+        self._initial = dict.fromkeys(("Moment", "RowMoment"), initial_accumulator_value)
+
+
+class RowwiseAdagrad(Adagrad):
+    """Adagrad with one accumulator for each row of a table, which nearly halves the table's memory.
+
+    A table is a parameter with a sparse gradient. Servers cut the others anywhere, so those get plain Adagrad.
+    """
+
+    def _update(self, parameter: Variable, gradient: Variable) -> Operator:
+        type = "rowwise_adagrad" if is_sparse(gradient) else self.type
+        return self._append(type, parameter, self._decayed(parameter, gradient), self._rate(parameter))
+
+    def _shape(self, slot: str, parameter: Variable) -> Sequence[int]:
+        return (parameter.shape[0], 1) if slot == "RowMoment" else parameter.shape
 
 
 class Adam(Optimizer):
@@ -165,8 +92,162 @@ class Adam(Optimizer):
         lazy_mode: bool = False,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
-        self._attrs = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
+        self._attrs = {**fractions(beta1=beta1, beta2=beta2), "epsilon": epsilon, "lazy_mode": lazy_mode}
         self._initial = {"Beta1Pow": beta1, "Beta2Pow": beta2}
 
 
-SGDOptimizer, MomentumOptimizer, AdagradOptimizer, AdamOptimizer = SGD, Momentum, Adagrad, Adam
+class Adamax(Optimizer):
+    """Adam with a decaying maximum of the gradient in place of its root mean square."""
+
+    type = "adamax"
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {**fractions(beta1=beta1, beta2=beta2), "epsilon": epsilon}
+        self._initial = {"Beta1Pow": beta1}
+
+
+class DecayedAdagrad(Optimizer):
+    """Adagrad that forgets old gradients."""
+
+    type = "decayed_adagrad"
+
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        decay: float = 0.95,
+        epsilon: float = 1e-6,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {**fractions(decay=decay), "epsilon": epsilon}
+
+
+class Adadelta(Optimizer):
+    """Steps that are scaled by the size of earlier ones. As in Fluid, the learning rate has no effect."""
+
+    type = "adadelta"
+    _suffixes: ClassVar[Mapping[str, str]] = {
+        "AvgSquaredGrad": "_avg_squared_grad",
+        "AvgSquaredUpdate": "_avg_squared_update",
+    }
+
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {**fractions(rho=rho), "epsilon": epsilon}
+
+
+class RMSProp(Optimizer):
+    """Steps that are divided by the gradient's running root mean square, or if `centered`, its deviation."""
+
+    type = "rmsprop"
+    _suffixes: ClassVar[Mapping[str, str]] = {"Moment": "momentum"}
+
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        rho: float = 0.95,
+        epsilon: float = 1e-6,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        self._attrs = {
+            "decay": fractions(rho=rho)["rho"],
+            "epsilon": epsilon,
+            "momentum": momentum,
+            "centered": centered,
+        }
+
+
+class Ftrl(Optimizer):
+    """Follow the regularized leader: `l1` sets the weights that matter little to exactly zero."""
+
+    type = "ftrl"
+
+    def __init__(
+        self,
+        learning_rate: float | Variable,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        lr_power: float = -0.5,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        if min(l1, l2, -lr_power) < 0:
+            raise ValueError(f"l1 ({l1}) and l2 ({l2}) cannot be negative, nor lr_power ({lr_power}) positive")
+        self._attrs = {"l1": l1, "l2": l2, "lr_power": lr_power}
+
+
+class Lamb(Adam):
+    """Steps in Adam's direction, each as long as the learning rate times the parameter's own norm."""
+
+    type = "lamb"
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameter_list: Names = None,
+        regularization: Any = None,
+        grad_clip: Any = None,
+        exclude_from_weight_decay_fn: Callable[[Variable], bool] | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, parameter_list, regularization, grad_clip, name)
+        self._weight_decay, self._excluded = lamb_weight_decay, exclude_from_weight_decay_fn
+
+    def _update(self, parameter: Variable, gradient: Variable) -> Operator:
+        if parameter.desc.type.kind is Kind.TABLE:
+            raise ValueError(
+                f"Lamb needs the norm of all of {parameter.name!r}, which a hash table does not have: "
+                "give the table a number of rows, or another optimizer with ParamAttr(optimizer=...)"
+            )
+        state = self._accumulators(Adam.type, parameter)  # Fluid's checkpoints hold the powers too, unused
+        mean, square = state["Moment1"], state["Moment2"]
+        direction, _, _ = emit(
+            "lamb_direction",
+            *(parameter, self._decayed(parameter, gradient), mean, square),
+            out={"Moment1Out": mean, "Moment2Out": square},
+            weight_decay=0.0 if self._excluded and self._excluded(parameter) else self._weight_decay,
+            **{name: self._attrs[name] for name in ("beta1", "beta2", "epsilon")},
+        )
+        trust = emit("trust_ratio", emit("squared_l2_norm", parameter), emit("squared_l2_norm", direction))
+        return self._append(SGD.type, parameter, direction, trust * self._rate(parameter))
+
+
+SGDOptimizer, MomentumOptimizer, AdagradOptimizer, RowwiseAdagradOptimizer = SGD, Momentum, Adagrad, RowwiseAdagrad
+AdamOptimizer, AdamaxOptimizer, DecayedAdagradOptimizer, AdadeltaOptimizer = Adam, Adamax, DecayedAdagrad, Adadelta
+RMSPropOptimizer, FtrlOptimizer, LambOptimizer = RMSProp, Ftrl, Lamb

@@ -93,6 +93,7 @@ class Parameter(Variable):
 
     regularizer: Any = None
     gradient_clip_attr: Any = None
+    optimizer: Any = None
     do_model_average: bool | None = True
 
     @property

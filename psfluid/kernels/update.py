@@ -16,7 +16,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from psfluid.ir.tensors import Array
-from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, prefetch_row
 from psfluid.kernels.rows import flat_view
@@ -56,7 +56,9 @@ def update_rows(
 def _run(
     formula: Formula, state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Sequence[Any]
 ) -> None:
-    _loop(formula)(state, stride, rows, frozen(gradient), tuple(map(state[0].dtype.type, numbers)))
+    # A hash table is on the host even when its learning rate is on a device.
+    scalars = (n if isinstance(n, int | float) else to_host(n).item() for n in numbers)
+    _loop(formula)(state, stride, rows, frozen(gradient), tuple(map(state[0].dtype.type, scalars)))
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import Kind, VarType, fits
 from psfluid.kernels.device import number, to_host
-from psfluid.kernels.rows import merged
+from psfluid.kernels.rows import merged, take_rows
 from psfluid.kernels.update import Formula, update_all, update_rows
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import floating, same_dtype
@@ -36,24 +36,22 @@ class Update(Op):
 
     def apply(self, formula: Formula, grad: Any, state: Sequence[State], *numbers: Any, lazy: bool = False) -> None:
         """Run `formula` in place. A sparse gradient gives the dense result, unless `lazy` or on a hash table."""
-        param = state[0]
-        if isinstance(param, Table):
-            writable = all(isinstance(column, HashTable) and column.store is state[0].store for column in state)
-            require(writable, "this table is read-only or has lost its optimizer state: train it with fluid.train")
-            grad = merged(grad)
-            slots = state[0].store.insert(grad.rows)
-            matrices = [column.matrix for column in state]
-            update_rows(formula, matrices, slots, to_host(grad.values), [_host_number(n) for n in numbers])
-        elif isinstance(grad, SelectedRows) and (lazy or self.idles_at_zero):
-            require(grad.height == len(param), "Param and Grad must have the same shape")
-            grad = merged(grad)
-            update_rows(formula, state, grad.rows, grad.values, numbers)
+        if isinstance(state[0], Table) or (isinstance(grad, SelectedRows) and (lazy or self.idles_at_zero)):
+            update_rows(formula, *touched(grad, state), numbers)
         else:
             update_all(formula, state, plain(grad), numbers)
 
 
-def _host_number(value: Any) -> float:
-    return value if isinstance(value, int | float) else to_host(value).item()
+def touched(grad: SelectedRows, state: Sequence[State]) -> tuple[Sequence[Array], np.ndarray, Array]:
+    """The matrices that hold `state`, their distinct rows that `grad` has, and its values for those, beside them."""
+    grad = merged(grad)
+    if not isinstance(state[0], Table):
+        require(grad.height == len(state[0]), "Param and Grad must have the same shape")
+        return state, grad.rows, grad.values
+    writable = all(isinstance(column, HashTable) and column.store is state[0].store for column in state)
+    require(writable, "this table is read-only or has lost its optimizer state: train it with fluid.train")
+    slots = state[0].store.insert(grad.rows)
+    return [column.matrix for column in state], slots, to_host(grad.values)
 
 
 def update(type: str, *state: str, scalars: tuple[str, ...] = ()) -> Any:
@@ -145,3 +143,136 @@ class Adam(Update):
         numbers = corrected, 1 - self.beta1, 1 - self.beta2, self.epsilon
         self.apply(adam, grad, [param, mean, square], *numbers, lazy=self.lazy_mode)
         return param, mean, square, power1 * self.beta1, power2 * self.beta2
+
+
+def adamax(
+    grad: Any, param: Any, mean: Any, peak: Any, rate: Any, rest1: Any, beta2: Any, epsilon: Any
+) -> tuple[Any, Any, Any]:
+    mean = mean + rest1 * (grad - mean)
+    peak = np.maximum(np.abs(grad), beta2 * peak + epsilon)
+    return param - rate * mean / peak, mean, peak
+
+
+@update("adamax", "Moment", "InfNorm", scalars=("Beta1Pow",))
+class Adamax(Update):
+    """Section 7 of Kingma and Ba, 2015."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def kernel(
+        self, param: State, grad: Any, rate: Array, mean: State, peak: State, power: Array
+    ) -> tuple[State, State, State, Array]:
+        corrected = number(rate) / (1 - number(power))
+        self.apply(adamax, grad, [param, mean, peak], corrected, 1 - self.beta1, self.beta2, self.epsilon)
+        return param, mean, peak, power * self.beta1
+
+
+def decayed_adagrad(grad: Any, param: Any, square: Any, rate: Any, rest: Any, epsilon: Any) -> tuple[Any, Any]:
+    square = square + rest * (grad * grad - square)
+    return param - rate * grad / (np.sqrt(square) + epsilon), square
+
+
+@update("decayed_adagrad", "Moment")
+class DecayedAdagrad(Update):
+    """Adagrad with a running mean in place of the sum."""
+
+    decay: float = 0.95
+    epsilon: float = 1e-6
+
+    def kernel(self, param: State, grad: Any, rate: Array, square: State) -> tuple[State, State]:
+        self.apply(decayed_adagrad, grad, [param, square], number(rate), 1 - self.decay, self.epsilon)
+        return param, square
+
+
+def adadelta(grad: Any, param: Any, square: Any, step_square: Any, rest: Any, epsilon: Any) -> tuple[Any, Any, Any]:
+    square = square + rest * (grad * grad - square)
+    step = grad * np.sqrt((step_square + epsilon) / (square + epsilon))
+    return param - step, square, step_square + rest * (step * step - step_square)
+
+
+@update("adadelta", "AvgSquaredGrad", "AvgSquaredUpdate")
+class Adadelta(Update):
+    """Zeiler, 2012. It has no use for the rate."""
+
+    rho: float = 0.95
+    epsilon: float = 1e-6
+
+    def kernel(self, param: State, grad: Any, rate: Array, *squares: State) -> tuple[State, ...]:
+        self.apply(adadelta, grad, [param, *squares], 1 - self.rho, self.epsilon)
+        return param, *squares
+
+
+def rmsprop(
+    grad: Any, param: Any, step: Any, square: Any, mean: Any, rate: Any, rest: Any, centre: Any, mu: Any, epsilon: Any
+) -> tuple[Any, Any, Any, Any]:
+    """`centre` is `rest`, or 0 to keep the mean at zero."""
+    square = square + rest * (grad * grad - square)
+    mean = mean + centre * (grad - mean)
+    variance = np.maximum(square - mean * mean + epsilon, epsilon)  # rounding can take the difference below zero
+    step = mu * step + rate * grad / np.sqrt(variance)
+    return param - step, step, square, mean
+
+
+@update("rmsprop", "Moment", "MeanSquare", "MeanGrad")
+class RmsProp(Update):
+    """Tieleman and Hinton, 2012, or `centered` as in Graves, 2013."""
+
+    decay: float = 0.95
+    epsilon: float = 1e-6
+    momentum: float = 0.0
+    centered: bool = False
+
+    def kernel(self, param: State, grad: Any, rate: Array, *state: State) -> tuple[State, ...]:
+        rest = 1 - self.decay
+        numbers = number(rate), rest, rest * self.centered, self.momentum, self.epsilon
+        self.apply(rmsprop, grad, [param, *state], *numbers)
+        return param, *state
+
+
+def ftrl(
+    grad: Any, param: Any, square: Any, linear: Any, rate: Any, power: Any, l1: Any, l2: Any, least: Any
+) -> tuple[Any, Any, Any]:
+    """`least` spares a weight that has had no gradient the division of zero by zero."""
+    total = square + grad * grad
+    old, new = (np.sqrt(square), np.sqrt(total)) if power == 0.5 else (square**power, total**power)
+    linear = linear + grad - (new - old) / rate * param
+    shrunk = np.minimum(np.maximum(linear, -l1), l1) - linear
+    return shrunk / np.maximum(new / rate + l2 + l2, least), total, linear
+
+
+@update("ftrl", "Squared", "Linear")
+class Ftrl(Update):
+    """McMahan and others, 2013, with the penalty `l1 * |w| + l2 * w**2`."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    lr_power: float = -0.5
+
+    def kernel(self, param: State, grad: Any, rate: Array, square: State, linear: State) -> tuple[State, State, State]:
+        self.apply(ftrl, grad, [param, square, linear], number(rate), -self.lr_power, self.l1, self.l2, 1e-12)
+        return param, square, linear
+
+
+def accumulate(amount: Any, total: Any) -> tuple[Any]:
+    return (total + amount,)
+
+
+@update("rowwise_adagrad", "RowMoment")
+class RowwiseAdagrad(Update):
+    """Adagrad on a table, summing for each row the mean of its squared gradients. A slice must be of whole rows."""
+
+    epsilon: float = 1e-6
+
+    def infer(self, param: VarType, grad: VarType, rate: VarType, *state: VarType) -> Any:
+        require(param.rank == 2 and fits(state[0].shape, (param.shape[0], 1)), "RowMoment must be one number per row")
+        return super().infer(param, grad, rate, *state)
+
+    def kernel(self, param: State, grad: Any, rate: Array, moment: State) -> tuple[State, State]:
+        if not isinstance(grad, SelectedRows):
+            grad = SelectedRows(np.arange(len(param)), plain(grad), len(param), distinct=True)
+        (weights, sums), rows, values = touched(grad, [param, moment])
+        update_rows(accumulate, [sums], rows, np.einsum("ij,ij->i", values, values)[:, None] / values.shape[1], ())
+        update_rows(sgd, [weights], rows, values / (np.sqrt(take_rows(sums, rows)) + self.epsilon), [number(rate)])
+        return param, moment

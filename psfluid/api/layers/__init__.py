@@ -1,15 +1,18 @@
 """`fluid.layers`: functions that add operators to the default Program."""
 
+from psfluid.api.clip import clip_by_norm as clip_by_norm
 from psfluid.api.layers.control import *
 from psfluid.api.layers.dense import *
 from psfluid.api.layers.inputs import *
 from psfluid.api.layers.losses import *
 from psfluid.api.layers.math import *
+from psfluid.api.layers.measures import *
 from psfluid.api.layers.networks import *
 from psfluid.api.layers.normalization import *
 from psfluid.api.layers.python import *
 from psfluid.api.layers.readers import *
 from psfluid.api.layers.recurrent import *
+from psfluid.api.layers.sampled import *
 from psfluid.api.layers.schedules import *
 from psfluid.api.layers.sequences import *
 from psfluid.api.layers.tagging import *
