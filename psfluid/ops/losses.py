@@ -3,11 +3,16 @@
 import numpy as np
 
 from psfluid.ir.tensors import Array
-from psfluid.ir.types import VarType
+from psfluid.ir.types import VarType, product
 from psfluid.kernels.device import to_host
 from psfluid.ops.activations import log_softmax, sigmoid, softmax_gradient
 from psfluid.ops.definition import Op, operator, require
-from psfluid.ops.shapes import axis_of, floating, integral, same_dtype, same_shape, shaped
+from psfluid.ops.shapes import agreed, axis_of, floating, integral, same_dtype, same_shape, shaped
+
+
+def log1p_exp(x: Array) -> Array:
+    """`log(1 + exp(x))`, without overflow."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 class ClassLoss(Op):
@@ -131,6 +136,7 @@ class SigmoidCrossEntropyWithLogits(PairedLoss):
 
     def kernel(self, x: Array, label: Array) -> Array:
         self.paired(x, label)
+        # Not `log1p_exp(x) - x * label`, which would round a confident, right answer's small loss away.
         return (np.maximum(x, 0) - x * label + np.log1p(np.exp(-np.abs(x)))) * self.weights(label)
 
     def backward(self, x: Array, label: Array, d_out: Array, *, needs: tuple[bool, bool]) -> tuple[Array, Array | None]:
@@ -151,3 +157,22 @@ class LogLoss(PairedLoss):
     def backward(self, x: Array, label: Array, d_out: Array, *, needs: tuple[bool, bool]) -> tuple[Array, Array | None]:
         yes, no = x + self.epsilon, 1 - x + self.epsilon
         return d_out * ((1 - label) / no - label / yes), d_out * np.log(no / yes) if needs[1] else None
+
+
+@operator("label_smooth", ("X", "PriorDist?"))
+class LabelSmooth(Op):
+    """Move `epsilon` of each row's probability to PriorDist, or else to a uniform distribution."""
+
+    differentiable = False
+    epsilon: float = 0.0
+
+    def infer(self, x: VarType, prior: VarType | None) -> VarType:
+        require(0 <= self.epsilon <= 1, f"epsilon must be from 0 to 1, not {self.epsilon}")
+        same_dtype(floating(x), prior)
+        agreed([x.shape[-1], product(prior.shape) if prior else None], "the classes of X and PriorDist")
+        return x
+
+    def kernel(self, x: Array, prior: Array | None) -> Array:
+        out = x * (1 - self.epsilon)
+        out += self.epsilon * (1 / x.shape[-1] if prior is None else prior.reshape(-1))
+        return out

@@ -1,3 +1,4 @@
 """`fluid.contrib`."""
 
+from psfluid.api.contrib import layers as layers
 from psfluid.api.contrib.memory import memory_usage as memory_usage

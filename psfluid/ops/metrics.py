@@ -1,0 +1,116 @@
+"""Measures of a model. Those that accumulate do so in a test too, which is what they are for."""
+
+import numpy as np
+
+from psfluid.ir.tensors import Array
+from psfluid.ir.types import FLOAT32, VarType, fits, product
+from psfluid.kernels.device import to_host
+from psfluid.ops.activations import sigmoid
+from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.shapes import floating, integral, same_shape
+
+
+@operator("accuracy", ("Indices", "Label"), ("Accuracy", "Correct", "Total"))
+class Accuracy(Op):
+    """The share of the rows of Indices that hold their Label."""
+
+    differentiable = False
+
+    def infer(self, indices: VarType, label: VarType) -> tuple[VarType, VarType, VarType]:
+        require(integral(indices, "Indices").rank == 2, "the predictions must be a matrix")
+        require(fits((product(integral(label, "Label").shape[1:]),), (1,)), "there must be one label for each row")
+        count = VarType((1,), np.dtype(np.int32))
+        return VarType((1,), FLOAT32), count, count
+
+    def kernel(self, indices: Array, label: Array) -> tuple[Array, Array, Array]:
+        require(label.size == len(indices), f"there are {len(indices)} predictions but {label.size} labels")
+        correct = (indices == label.reshape(-1, 1)).any(1).sum(dtype=np.int32, keepdims=True)
+        return correct.astype(FLOAT32) / max(len(indices), 1), correct, np.full(1, len(indices), np.int32, like=label)
+
+
+def tally(positives: Array, negatives: Array, chances: Array, labels: Array) -> None:
+    """Add examples to two histograms over the chances from 0 to 1. A negative label is left out."""
+    require(labels.size == len(chances), f"there are {len(chances)} predictions but {labels.size} labels")
+    require(to_host(((chances >= 0) & (chances <= 1)).all()), "AUC needs probabilities, but one is not from 0 to 1")
+    bins, labels = (chances * (len(positives) - 1)).astype(np.int64), labels.reshape(-1)
+    np.add.at(positives, bins, (labels > 0).astype(positives.dtype))
+    np.add.at(negatives, bins, (labels == 0).astype(negatives.dtype))
+
+
+def area_under_curve(positives: Array, negatives: Array) -> Array:
+    """The chance that a positive is in a higher bin than a negative, a tie counting half. 0 without both."""
+    up_to = negatives.cumsum()
+    wins = positives.astype(np.float64) @ (2 * up_to - negatives).astype(np.float64)
+    return wins / np.maximum(2.0 * up_to[-1:] * positives.sum(), 1)
+
+
+@operator("auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))
+class Auc(Op):
+    """The area under the ROC curve of Predict's last column, over the last `slide_steps` batches, or with 0 all.
+
+    Each Stat is a histogram of `num_thresholds + 1` bins. For a window it is a ring of them, their sum, and a count of
+    steps.
+    """
+
+    differentiable = False
+    consumes = ("StatPos", "StatNeg")
+    merges = {"StatPosOut": "sum", "StatNegOut": "sum"}  # noqa: RUF012
+    num_thresholds: int = 4095
+    slide_steps: int = 0
+
+    def infer(self, predict: VarType, label: VarType, *stats: VarType) -> tuple[VarType, ...]:
+        require(floating(predict, "Predict").rank == 2 and (predict.shape[1] or 1) <= 2, "Predict has 1 or 2 columns")
+        require(self.num_thresholds > 0 and self.slide_steps >= 0, "it needs thresholds, and slide_steps of 0 or more")
+        size = (self.slide_steps + 1) * (self.num_thresholds + 1) + bool(self.slide_steps)
+        require(all((product(stat.shape) or size) >= size for stat in stats), f"each Stat needs {size} counts")
+        return VarType((1,), np.dtype(np.float64)), *stats
+
+    def histograms(self, stat: Array) -> Array:
+        bins = self.num_thresholds + 1
+        return stat.reshape(-1)[: (self.slide_steps + 1) * bins].reshape(-1, bins)
+
+    def kernel(
+        self, predict: Array, label: Array, stat_pos: Array, stat_neg: Array, *, needs: tuple[bool, ...]
+    ) -> tuple[Array | None, Array, Array]:
+        positives, negatives = self.histograms(stat_pos), self.histograms(stat_neg)
+        if self.slide_steps:
+            batch = np.zeros((2, self.num_thresholds + 1), stat_pos.dtype, like=stat_pos)
+            tally(batch[0], batch[1], predict[:, -1], label)
+            self.slide(stat_pos, batch[0])
+            self.slide(stat_neg, batch[1])
+        else:
+            tally(positives[0], negatives[0], predict[:, -1], label)
+        return area_under_curve(positives[-1], negatives[-1]) if needs[0] else None, stat_pos, stat_neg
+
+    def slide(self, stat: Array, batch: Array) -> None:
+        """Put `batch` in the oldest histogram's place."""
+        histograms, steps = self.histograms(stat), stat.reshape(-1)[-1:]
+        histograms[steps % self.slide_steps] = batch
+        histograms[-1] = histograms[:-1].sum(0)
+        steps += 1
+
+
+@operator("sliding_auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))
+class SlidingAuc(Auc):
+    """`auc` for a window. Every trainer replaces the same batch in it, so their changes must not be added up."""
+
+    merges = {"StatPosOut": "mean", "StatNegOut": "mean"}  # noqa: RUF012
+
+
+@operator("ctr_metric_bundle", ("X", "Label", "Totals*"), ("Out*",))
+class CtrMetricBundle(Op):
+    """Add to six Totals this batch's absolute errors, squared errors, X, sigmoid(X), labels and rows."""
+
+    differentiable = False
+    merges = {"Out": "sum"}  # noqa: RUF012
+
+    def infer(self, x: VarType, label: VarType, totals: list[VarType]) -> list[VarType]:
+        same_shape(floating(x).shape, label.shape)
+        require(len(totals) == 6, "there must be six Totals")
+        return totals
+
+    def kernel(self, x: Array, label: Array, totals: list[Array]) -> list[Array]:
+        require(x.shape == label.shape, "the prediction and the label must have the same shape")
+        error = x - label
+        sums = [part.sum(dtype=totals[0].dtype) for part in (np.abs(error), error * error, x, sigmoid(x), label)]
+        return [total + more for total, more in zip(totals, [*sums, len(x)], strict=True)]
