@@ -46,6 +46,15 @@ def _as_seen(op: Op, slot: str, type: VarType) -> VarType:
     return replace(type, kind=Kind.TENSOR)
 
 
+def joined(a: VarType, b: VarType) -> VarType:
+    """The type of a value that has either type, or `a` where none covers both. No shape stands for no value yet."""
+    if not a.shape or not b.shape:
+        return a if a.shape or not b.shape else b
+    shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)) if a.rank == b.rank else a.shape
+    dtype = b.dtype if b.is_float and not a.is_float else a.dtype  # so that a gradient can pass
+    return VarType(shape, dtype, max(a.lod_level, b.lod_level), b.kind if a.kind is Kind.ROWS else a.kind)
+
+
 @dataclass
 class Builder:
     """Adds operators to the end of `block`. Layers and gradient rules both build through it."""
@@ -96,11 +105,12 @@ class Builder:
         """Gradients carry no LoD, and a hash table's is some of its rows."""
         return replace(type, lod_level=0, kind=Kind.ROWS if type.kind is Kind.TABLE else type.kind)
 
-    @staticmethod
-    def _overwrite(var: Var, inferred: VarType) -> None:
+    def _overwrite(self, var: Var, inferred: VarType) -> None:
+        """A declaration has the type of the latest value. `psfluid.passes.types` finds those of the earlier ones."""
         # State keeps its declaration, since that is what Scopes and saved files are checked against.
         if not (var.persistable or var.is_data) or not var.type.shape:
-            var.type = inferred
+            # A sub-block may not run, and then an enclosing block's variable keeps its value.
+            var.type = inferred if var.name in self.block.vars else joined(inferred, var.type)
 
 
 def _names(arguments: Mapping[str, Any]) -> Arguments:

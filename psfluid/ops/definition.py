@@ -78,7 +78,8 @@ class Op:
     on_host: ClassVar[bool] = False  # the kernel works on NumPy's own arrays, whatever the device
 
     # What the compiler may assume.
-    aliases: ClassVar[bool] = False  # an output may share memory with an input, an attribute or another output
+    # An output may share memory with an attribute, another output, and any input or only those in these slots.
+    aliases: ClassVar[bool | tuple[str, ...]] = False
     consumes: ClassVar[tuple[str, ...]] = ()  # slots that the kernel updates in place and returns
     effects: ClassVar[bool] = False  # it runs even if nothing uses its outputs
 
@@ -89,6 +90,7 @@ class Op:
     # What distribution may assume.
     pointwise: ClassVar[bool] = False  # on inputs of one shape or one element, it can run on any slice by itself
     total: ClassVar[str] = ""  # "sum" or "mean": its output is that over some axes of its first input
+    looks_up: ClassVar[Mapping[str, str]] = {}  # for a slot that may hold any `Table`, the slot with the ids it reads
     merges: ClassVar[Mapping[str, str]] = {}  # for an output that is state: "mean" of trainers', or "sum" of changes
 
     infer: Callable[..., Any]
@@ -182,7 +184,7 @@ def _parameters(method: Callable[..., Any], kind: Any = inspect.Parameter.POSITI
 
 def _check_definition(cls: type[Op]) -> None:
     slots = [slot.name for slot in cls.inputs + cls.outputs]
-    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.merges}
+    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges}
     rules = {
         "slots are CamelCase": all(re.fullmatch(r"[A-Z][A-Za-z0-9]*", slot) for slot in slots),
         "no two slots have the same name": len(set(slots)) == len(slots),
@@ -224,6 +226,8 @@ def _gradient_operator(cls: type[Op]) -> type[Op]:
         "extras": frozenset(_parameters(cls.backward, inspect.Parameter.KEYWORD_ONLY)),
         "differentiable": True,  # so that a second derivative is refused, not dropped
         "grad": _refuse_second_derivative,
+        "raw": (*cls.raw, *(_gradient_slot(slot).name for slot in cls.outputs if slot.name in cls.raw)),
+        "aliases": bool(cls.aliases),
         "effects": False,
         "consumes": (),
         "no_grad": (),

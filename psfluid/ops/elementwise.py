@@ -227,7 +227,7 @@ class Increment(Op):
 class SumTo(Op):
     """Sum X over the axes along which Like would be broadcast to it."""
 
-    aliases = True
+    aliases = ("X",)
     axis: int = -1
 
     def infer(self, x: VarType, like: VarType) -> VarType:

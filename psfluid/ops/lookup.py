@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows
-from psfluid.ir.types import Kind, VarType
+from psfluid.ir.types import Kind, VarType, as_shape
 from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.index import flat_ids
 from psfluid.kernels.rows import densified, take_rows
@@ -23,6 +23,7 @@ class Lookup(Op):
     """
 
     raw = ("W",)
+    looks_up: ClassVar = {"W": "Ids"}
     replaces_last_axis: ClassVar[bool]
     is_sparse: bool = False
     padding_idx: int = -1
@@ -46,8 +47,10 @@ class Lookup(Op):
         return rows.reshape(*self.leading(ids.shape), rows.shape[1])
 
     def grad(self, b: Builder, ids: Var, w: Var, out: Var, d_out: Var) -> tuple[None, Var]:
-        sparse = self.is_sparse or w.type.kind is Kind.TABLE
-        return None, b.emit("lookup_table_grad", ids, w, d_out, is_sparse=sparse, padding_idx=self.padding_idx)
+        hashed, height = w.type.kind is Kind.TABLE, w.type.shape[0]
+        attrs = {"is_sparse": self.is_sparse or hashed, "padding_idx": self.padding_idx, "height": height or -1}
+        # The gradient reads the table only to learn a height that its type does not give.
+        return None, b.emit("lookup_table_grad", ids, d_out, None if hashed or height else w, **attrs)
 
 
 def within(ids: np.ndarray, height: int | None) -> np.ndarray:
@@ -72,28 +75,31 @@ class LookupTableV2(Lookup):
     replaces_last_axis = False
 
 
-@operator("lookup_table_grad", ("Ids", "W", "DOut"))
+@operator("lookup_table_grad", ("Ids", "DOut", "W?"))
 class LookupTableGrad(Op):
     """The gradient of a table: one row for each id that was read, or if not `is_sparse`, their dense sum."""
 
-    raw = ("W",)
     aliases = True
     no_grad = ("Ids", "W")
     is_sparse: bool = False
     padding_idx: int = -1
+    height: int = -1  # -1: that of W, or with no W, a hash table
 
-    def infer(self, ids: VarType, w: VarType, d_out: VarType) -> VarType:
-        return VarType(w.shape, w.dtype, kind=Kind.ROWS if self.is_sparse else Kind.TENSOR)
+    def infer(self, ids: VarType, d_out: VarType, w: VarType | None) -> VarType:
+        shape = as_shape([self.height, d_out.shape[-1]])
+        return VarType(shape, d_out.dtype, kind=Kind.ROWS if self.is_sparse and not w else Kind.TENSOR)
 
-    def kernel(self, ids: Array, w: Array | Table, d_out: Array) -> Array | SelectedRows:
+    def kernel(self, ids: Array, d_out: Array, w: Array | None) -> Array | SelectedRows:
         rows = flat_ids(to_host(ids))
         values = d_out.reshape(len(rows), d_out.shape[-1])
         if self.padding_idx != -1:
             kept = np.flatnonzero(rows != self.padding_idx)
             rows, values = rows[kept], take_rows(values, kept)
-        selected = SelectedRows(rows, values, w.height if isinstance(w, Table) else len(plain(w)))
+        if w is not None:
+            return densified(SelectedRows(rows, values, len(w)))
+        selected = SelectedRows(rows, values, None if self.height < 0 else self.height)
         return selected if self.is_sparse else densified(selected)
 
-    def grad(self, b: Builder, ids: Var, w: Var, d_out: Var, out: Var, d_gradient: Var) -> tuple[None, None, Var]:
+    def grad(self, b: Builder, ids: Var, d_out: Var, w: Var, out: Var, d_gradient: Var) -> tuple[None, Var, None]:
         rows = b.emit("lookup_table_v2", ids, d_gradient, padding_idx=self.padding_idx)
-        return None, None, b.emit("reshape_like", rows, d_out)
+        return None, b.emit("reshape_like", rows, d_out), None

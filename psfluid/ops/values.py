@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoDTensor, SelectedRows
 from psfluid.ir.types import Kind, VarType
 from psfluid.kernels.rows import densified
@@ -43,6 +44,8 @@ def map_arrays(function: Callable[[Array], Array], value: Any) -> Any:
         return LoDTensor(function(value.data), value.lod)
     if isinstance(value, SelectedRows):
         return replace(value, values=function(value.values))
+    if isinstance(value, TensorArray):
+        return TensorArray.of(map_arrays(function, element) for element in value)
     if type(value) in (list, tuple):
         return type(value)(map_arrays(function, item) for item in value)
     return value

@@ -4,17 +4,17 @@ import functools
 import keyword
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, ProgramDesc
 from psfluid.ir.types import Kind, VarType
 from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.ops import values
-from psfluid.ops.builder import infer
 from psfluid.ops.definition import Op, Slot, instantiate
 from psfluid.passes.lower import base_name, lower
-from psfluid.passes.prune import has_effects, needed
+from psfluid.passes.prune import has_effects, needed, needed_of_body
+from psfluid.passes.types import Typed, output_types
 from psfluid.runtime.generated import Function
 from psfluid.runtime.lifetimes import Lifetimes
 from psfluid.runtime.place import Place
@@ -48,7 +48,7 @@ class Compiler:
         live = needed(lowered.ops, returned, functools.partial(has_effects, self.program))
         if missing := (lowered.inputs.keys() - arguments.keys()) & {*returned, *(n for op in live for n in op.reads)}:
             raise ValueError(f"block {block.idx} reads {', '.join(sorted(missing))} before anything writes it")
-        writer = _Writer(self, block, arguments, Lifetimes(live, returned, donated))
+        writer = _Writer(self, block, arguments, Lifetimes(self.program, live, returned, donated))
         for index, op in enumerate(live):
             writer.call(op, index)
         return writer.finish(returned)
@@ -91,14 +91,12 @@ class _Writer:
 
     def call(self, op: OpDesc, index: int) -> None:
         instance = instantiate(op.type, op.attrs)
-        inferred = infer(op, instance, self.types.__getitem__)
-        for slot, names in op.outputs.items():
-            types = inferred[slot] or [self.declared(name).type for name in names]
-            self.types.update(zip(names, types, strict=True))
+        written, body = output_types(self.compiler.program, self.block, op, self.types.__getitem__)
+        self.types.update(written)
         arguments = [self.argument(op, index, instance, slot) for slot in instance.inputs]
         arguments += self.extras(op, index, instance)
         kernel = self.identifier(f"{op.type}_{index}")
-        self.namespace[kernel] = self.kernel(op, instance)
+        self.namespace[kernel] = self.kernel(op, instance, body)
         targets = ", ".join(self.target(op, slot) for slot in instance.outputs)
         self.lines.append((f"{targets + ' = ' if targets else ''}{kernel}({', '.join(arguments)})", op))
         self.pass_on_lod(op, instance)
@@ -154,16 +152,16 @@ class _Writer:
         if op.blocks:
             self.boxed.update(op.writes)
 
-    def kernel(self, op: OpDesc, instance: Op) -> Callable[..., Any]:
-        kernel = self.with_blocks(op, instance) if op.blocks else instance.kernel
+    def kernel(self, op: OpDesc, instance: Op, body: Typed | None) -> Callable[..., Any]:
+        kernel = self.with_blocks(op, instance, body) if op.blocks else instance.kernel
         like = self.namespace["like"]
         if instance.on_host and not on_host(like):
             kernel = _through_host(kernel, like)
         return self.compiler.watch(op, kernel) if self.compiler.watch else kernel
 
-    def with_blocks(self, op: OpDesc, instance: Op) -> Callable[..., Any]:
+    def with_blocks(self, op: OpDesc, instance: Op, body: Typed | None) -> Callable[..., Any]:
         """A kernel that sees each of its sub-blocks as a function."""
-        bodies = {name: self.sub_block(op, ref) for name, ref in op.attrs.items() if isinstance(ref, BlockRef)}
+        bodies = {name: self.sub_block(op, ref, body) for name, ref in op.attrs.items() if isinstance(ref, BlockRef)}
 
         def kernel(*arguments: Any, keys: Any, **extras: Any) -> Any:
             bound = object.__new__(type(instance))
@@ -172,14 +170,14 @@ class _Writer:
 
         return kernel
 
-    def sub_block(self, op: OpDesc, ref: BlockRef) -> Function:
+    def sub_block(self, op: OpDesc, ref: BlockRef, body: Typed | None) -> Function:
         program = self.compiler.program
         block = program.blocks[ref.idx]
-        # A feed may have a LoD that its declaration does not, and it keeps it inside.
-        levels = {base_name(name): self.types[name].lod_level for name in op.reads}
-        declared = {name: program.var(block, name).type for name in block.arguments}
-        types = {name: replace(t, lod_level=max(t.lod_level, levels.get(name, 0))) for name, t in declared.items()}
-        return self.compiler.function(block, types, block.results)
+        if body is None:
+            declared = {name: program.var(block, name).type for name in block.arguments}
+            return self.compiler.function(block, declared, block.results)
+        ops, results = needed_of_body(program, op, self.lifetimes.used)
+        return self.compiler.function(block, {name: body.types[name] for name in block.arguments}, results, ops)
 
     def finish(self, results: list[str]) -> Function:
         def result(name: str) -> str:

@@ -1,6 +1,7 @@
 """`fluid.layers`: functions that add operators to the default Program."""
 
 from psfluid.api.clip import clip_by_norm as clip_by_norm
+from psfluid.api.layers.cells import *
 from psfluid.api.layers.control import *
 from psfluid.api.layers.dense import *
 from psfluid.api.layers.inputs import *
@@ -15,7 +16,9 @@ from psfluid.api.layers.recurrent import *
 from psfluid.api.layers.sampled import *
 from psfluid.api.layers.schedules import *
 from psfluid.api.layers.sequences import *
+from psfluid.api.layers.step_blocks import *
 from psfluid.api.layers.tagging import *
+from psfluid.api.layers.tensor_arrays import *
 from psfluid.api.layers.tensors import *
 from psfluid.api.layers.activations import *
 from psfluid.api.layers.indexing import *

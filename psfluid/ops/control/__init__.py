@@ -1,0 +1,1 @@
+"""Control flow: operators that run sub-blocks, tensor arrays, and the batching of sequences by time step."""
