@@ -8,9 +8,6 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from psfluid.ir.tensors import Array
-from psfluid.kernels.device import to_device
-from psfluid.kernels.jit import compiled
-from psfluid.kernels.segments import compilable
 
 ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
 """A formula takes an activation as its index here."""
@@ -87,95 +84,26 @@ def lstm_cell_gradient(kinds: Any, gates: Any, peepholes: Any, c_prev: Any, c: A
     return (through(kinds[2], g, d_c * i), d_i, d_f, d_o), d_c * f + d_i * peepholes[0] + d_f * peepholes[1]
 
 
+@formula
+def gru_cell(kinds: Any, u: Any, candidate_sum: Any, h: Any) -> Any:
+    """The candidate and the next state, from the update gate and the previous state.
+
+    `kinds` are the activations of the gates and of the candidate, and whether the gate keeps the state, not replaces it.
+    """
+    c = activate(kinds[1], candidate_sum)
+    return c, c + u * (h - c) if kinds[2] else h + u * (c - h)
+
+
+@formula
+def gru_cell_gradient(kinds: Any, u: Any, c: Any, h: Any, d_next: Any, d_u: Any, d_c: Any) -> Any:
+    """The gradients of the update gate's sum, the candidate's sum and (not by way of those) the previous state."""
+    gated = d_next * u
+    d_h = gated if kinds[2] else d_next - gated
+    d_u = d_u + d_next * (h - c if kinds[2] else c - h)
+    return through(kinds[0], u, d_u), through(kinds[1], c, d_c + (d_next - gated if kinds[2] else gated)), d_h
+
+
 def parts(x: Array, count: int) -> list[Array]:
     """The columns of a matrix, in `count` equal blocks."""
     width = x.shape[1] // count
     return [x[:, k * width : (k + 1) * width] for k in range(count)]
-
-
-def lstm_step(kinds: tuple, rows: np.ndarray, inputs: tuple, state: tuple, outputs: tuple) -> None:
-    """Advance the first `len(rows)` sequences by one step, which reads and writes these rows.
-
-    `inputs` is the input and the `[7, D]` bias and peepholes. `state` has a row for each sequence: the hidden state
-    times the weight, then the hidden state and the cell, which are updated. `outputs` is hidden, cell and gates.
-    """
-    if compilable(state[0]):
-        return _lstm_step(kinds, rows, *inputs, *state, *outputs)
-    (x, bias), (product, h, c), at = inputs, (part[: len(rows)] for part in state), to_device(rows, state[0])
-    sums = parts(x[at] + product + bias[:4].reshape(-1), 4)
-    gates, c[...], h[...] = lstm_cell(kinds, sums, bias[4:], c)
-    outputs[0][at], outputs[1][at], outputs[2][at] = h, c, np.concatenate(gates, 1)
-
-
-def lstm_step_back(kinds: tuple, rows: np.ndarray, saved: tuple, d_outputs: tuple, state: tuple, d_x: Array) -> None:
-    """Undo `lstm_step`, and write the gradient of these rows of the input.
-
-    `saved` is the bias and each row's gates, previous cell and cell. `d_outputs` is the gradients of hidden and cell,
-    the second with no rows if it is zero. `state` is, for each sequence, the gradients of the sums, the hidden state
-    and the cell; the first and the last are updated.
-    """
-    if compilable(d_x):
-        return _lstm_step_back(kinds, rows, *saved, *d_outputs, *state, d_x)
-    (bias, gates, before, cell), (d_hidden, d_cell), at = saved, d_outputs, to_device(rows, d_x)
-    d_sums, d_h, d_c = (part[: len(rows)] for part in state)
-    arriving = d_h + d_hidden[at], d_c + d_cell[at] if len(d_cell) else d_c
-    each, d_c[...] = lstm_cell_gradient(kinds, parts(gates[at], 4), bias[4:], before[at], cell[at], *arriving)
-    d_x[at] = d_sums[...] = np.concatenate(each, 1)
-
-
-@compiled
-def _lstm_step(
-    kinds: tuple,
-    rows: np.ndarray,
-    x: np.ndarray,
-    bias: np.ndarray,
-    product: np.ndarray,
-    h: np.ndarray,
-    c: np.ndarray,
-    hidden: np.ndarray,
-    cell: np.ndarray,
-    gates: np.ndarray,
-) -> None:
-    size, offset = h.shape[1], bias.reshape(-1)
-    for s in range(len(rows)):
-        row = np.uint64(rows[s])
-        for j in range(4 * size):
-            product[s, j] += x[row, j] + offset[j]
-        sums, out = product[s].reshape(4, size), gates[row].reshape(4, size)
-        for j in range(size):
-            each, peepholes = (sums[0, j], sums[1, j], sums[2, j], sums[3, j]), (bias[4, j], bias[5, j], bias[6, j])
-            (out[0, j], out[1, j], out[2, j], out[3, j]), c[s, j], h[s, j] = lstm_cell(kinds, each, peepholes, c[s, j])
-        for j in range(size):
-            hidden[row, j], cell[row, j] = h[s, j], c[s, j]
-
-
-@compiled
-def _lstm_step_back(
-    kinds: tuple,
-    rows: np.ndarray,
-    bias: np.ndarray,
-    gates: np.ndarray,
-    before: np.ndarray,
-    cell: np.ndarray,
-    d_hidden: np.ndarray,
-    d_cell: np.ndarray,
-    d_sums: np.ndarray,
-    d_h: np.ndarray,
-    d_c: np.ndarray,
-    d_x: np.ndarray,
-) -> None:
-    size = d_h.shape[1]
-    for s in range(len(rows)):
-        row = np.uint64(rows[s])
-        for j in range(size if len(d_cell) else 0):
-            d_c[s, j] += d_cell[row, j]
-        for j in range(size):
-            d_h[s, j] += d_hidden[row, j]
-        kept, out = gates[row].reshape(4, size), d_sums[s].reshape(4, size)
-        for j in range(size):
-            each, peepholes = (kept[0, j], kept[1, j], kept[2, j], kept[3, j]), (bias[4, j], bias[5, j], bias[6, j])
-            (out[0, j], out[1, j], out[2, j], out[3, j]), d_c[s, j] = lstm_cell_gradient(
-                kinds, each, peepholes, before[row, j], cell[row, j], d_h[s, j], d_c[s, j]
-            )
-        for j in range(4 * size):
-            d_x[row, j] = d_sums[s, j]

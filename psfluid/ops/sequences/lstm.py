@@ -6,10 +6,12 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
-from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, lstm_step, lstm_step_back, parts
+from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.lstm import lstm, lstm_gradient
+from psfluid.kernels.schedule import Schedule
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
-from psfluid.ops.sequences.steps import Schedule, activation_code, require_shapes
+from psfluid.ops.sequences.steps import activation_code, require_shapes, scratch
 from psfluid.ops.shapes import floating, same_dtype
 
 USUAL, NO_PEEPHOLES = (SIGMOID, TANH, TANH), (0, 0, 0)
@@ -50,7 +52,7 @@ class Lstm(Op):
     With `use_peepholes`, Bias goes on with the weights by which the last three gates see the cell.
     """
 
-    sequences = ("Input",)
+    sequences = ("Input", "Hidden")
     no_grad = ("Gates",)
     use_peepholes: bool = True
     is_reverse: bool = False
@@ -78,59 +80,47 @@ class Lstm(Op):
         return state, state, replace(input, lod_level=0)
 
     def kernel(
-        self, input: LoDTensor, h0: Array | None, c0: Array | None, weight: Array, bias: Array
-    ) -> tuple[LoDTensor, LoDTensor, Array]:
-        schedule, kinds, size = Schedule(innermost(input, "Input"), self.is_reverse), self.kinds(), len(weight)
-        inputs = _contiguous(input.data), _with_peepholes(bias, size)
-        h, c = schedule.initial(h0, weight, "H0"), schedule.initial(c0, weight, "C0")
-        product = _empty(len(h), 4 * size, h)
-        hidden, cell, gates = (_empty(len(input.data), width, h) for width in (size, size, 4 * size))
-        for step in schedule.steps:
-            rows = schedule.rows[step]
-            np.matmul(h[: len(rows)], weight, out=product[: len(rows)])
-            lstm_step(kinds, rows, inputs, (product, h, c), (hidden, cell, gates))
-        return LoDTensor(hidden, input.lod), LoDTensor(cell, input.lod), gates
-
-    def backward(
         self,
         input: LoDTensor,
         h0: Array | None,
         c0: Array | None,
         weight: Array,
         bias: Array,
-        hidden: Array,
-        cell: Array,
+        *,
+        into: Array | None = None,
+    ) -> tuple[LoDTensor, LoDTensor, Array]:
+        schedule, gates = Schedule(innermost(input, "Input"), self.is_reverse), scratch(input.data, into)
+        h, c = schedule.initial(h0, weight), schedule.initial(c0, weight)
+        hidden, cell = lstm(self.kinds(), schedule, gates, weight, _with_peepholes(bias, len(weight)), h, c)
+        return LoDTensor(hidden, input.lod), LoDTensor(cell, input.lod), gates
+
+    def backward(
+        self,
         gates: Array,
+        h0: Array | None,
+        c0: Array | None,
+        weight: Array,
+        bias: Array,
+        hidden: LoDTensor,
+        cell: Array,
         d_hidden: Array | None,
         d_cell: Array | None,
+        *,
+        into: Array | None = None,
     ) -> tuple[Array, ...]:
-        schedule, kinds, size = Schedule(input.lod[-1], self.is_reverse), self.kinds(), len(weight)
-        before = schedule.before(cell, c0)
-        saved = _with_peepholes(bias, size), gates, before, cell
-        d_outputs = (
-            np.zeros_like(hidden) if d_hidden is None else _contiguous(d_hidden),
-            _empty(0, size, cell) if d_cell is None else _contiguous(d_cell),
+        schedule, d_x = Schedule(hidden.lod[-1], self.is_reverse), scratch(gates, into)
+        parameters = weight, _with_peepholes(bias, len(weight))
+        d_hidden = np.zeros_like(cell) if d_hidden is None else d_hidden
+        d_h, d_c = lstm_gradient(
+            self.kinds(), schedule, d_x, *parameters, schedule.initial(c0, weight), cell, d_hidden, d_cell
         )
-        d_h, d_c = schedule.initial(None, weight, "H0"), schedule.initial(None, weight, "C0")
-        d_sums, d_x, transposed = _empty(len(d_h), 4 * size, d_h), np.empty_like(gates), weight.T.copy()
-        for step in reversed(schedule.steps):
-            rows = schedule.rows[step]
-            lstm_step_back(kinds, rows, saved, d_outputs, (d_sums, d_h, d_c), d_x)
-            np.matmul(d_sums[: len(rows)], transposed, out=d_h[: len(rows)])
         d_bias = [np.ones(len(d_x), d_x.dtype, like=d_x) @ d_x]
         if self.use_peepholes:
+            before = schedule.before(cell, c0)
             seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)
             d_bias += [np.einsum("ij,ij->j", d_gate, state) for d_gate, state in seen]
-        d_weight = schedule.before(hidden, h0).T @ d_x
+        d_weight = schedule.before(hidden.data, h0).T @ d_x
         return d_x, schedule.unsorted(d_h), schedule.unsorted(d_c), d_weight, np.concatenate(d_bias)[None]
-
-
-def _empty(rows: int, width: int, like: Array) -> Array:
-    return np.empty((rows, width), like.dtype, like=like)
-
-
-def _contiguous(x: Array) -> Array:
-    return x if x.flags.c_contiguous else x.copy()
 
 
 def _with_peepholes(bias: Array, size: int) -> Array:

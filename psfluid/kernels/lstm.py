@@ -1,0 +1,136 @@
+"""An LSTM over a batch of sequences: a compiled loop on the host, and a step of whole arrays at a time on a device.
+
+`bias` is `[7, D]`: those of the four gates, then the peepholes. States with a row for each sequence are in the
+schedule's order.
+"""
+
+import numpy as np
+
+from psfluid.ir.tensors import Array
+from psfluid.kernels.cells import lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.index import frozen
+from psfluid.kernels.jit import compiled
+from psfluid.kernels.panels import as_panels, multiply, room_for_product
+from psfluid.kernels.schedule import Schedule, longer_than
+from psfluid.kernels.segments import compilable
+
+
+def lstm(
+    kinds: tuple, schedule: Schedule, gates: Array, weight: Array, bias: Array, h: Array, c: Array
+) -> tuple[Array, Array]:
+    """Each row's hidden state and cell, starting from `h` and `c`. `gates` comes as the input, and is left as the gates."""
+    hidden, cell = (np.empty((len(gates), len(weight)), gates.dtype, like=gates) for _ in range(2))
+    if compilable(gates):
+        schedule.run(_forward, weight.size, (h, c), kinds, gates, as_panels(weight), bias, hidden, cell)
+        return hidden, cell
+    for rows in schedule.steps(gates):
+        sums = parts(gates[rows] + h[: len(rows)] @ weight + bias[:4].reshape(-1), 4)
+        each, c, h = lstm_cell(kinds, sums, bias[4:], c[: len(rows)])
+        hidden[rows], cell[rows], gates[rows] = h, c, np.concatenate(each, 1)
+    return hidden, cell
+
+
+def lstm_gradient(
+    kinds: tuple,
+    schedule: Schedule,
+    gates: Array,
+    weight: Array,
+    bias: Array,
+    c0: Array,
+    cell: Array,
+    d_hidden: Array,
+    d_cell: Array | None,
+) -> tuple[Array, Array]:
+    """The gradients of the starting states. `gates` is left as the gradient of the input."""
+    d_h, d_c = np.zeros_like(c0), np.zeros_like(c0)
+    if compilable(gates):
+        per_row = map(frozen, (cell, d_hidden, cell[:0] if d_cell is None else d_cell))
+        schedule.run(_backward, weight.size, (c0, d_h, d_c), kinds, gates, as_panels(weight.T), bias, *per_row)
+        return d_h, d_c
+    for time, rows in reversed(list(enumerate(schedule.steps(gates)))):
+        n = len(rows)
+        c_prev = cell[rows - schedule.stride] if time else c0[:n]
+        arriving = d_h[:n] + d_hidden[rows], d_c[:n] if d_cell is None else d_c[:n] + d_cell[rows]
+        each, d_c[:n] = lstm_cell_gradient(kinds, parts(gates[rows], 4), bias[4:], c_prev, cell[rows], *arriving)
+        gates[rows] = d_sums = np.concatenate(each, 1)
+        d_h[:n] = d_sums @ weight.T
+    return d_h, d_c
+
+
+@compiled
+def _forward(
+    first: np.ndarray,
+    lengths: np.ndarray,
+    stride: int,
+    h: np.ndarray,
+    c: np.ndarray,
+    kinds: tuple,
+    gates: np.ndarray,
+    panels: np.ndarray,
+    bias: np.ndarray,
+    hidden: np.ndarray,
+    cell: np.ndarray,
+) -> None:
+    size, offsets, product = h.shape[1], bias.reshape(-1), room_for_product(len(h), panels)
+    sums, out = np.empty((4, size), h.dtype), gates.reshape(len(gates), 4, size)
+    flat_sums = sums.reshape(-1)
+    for time in range(lengths[0] if len(lengths) else 0):
+        running = longer_than(lengths, time)
+        multiply(h, running, panels, product)
+        for s in range(running):
+            row = np.uint64(first[s] + stride * time)
+            for j in range(4 * size):
+                flat_sums[j] = gates[row, j] + product[s, j] + offsets[j]
+            for j in range(size):
+                each, peepholes = (sums[0, j], sums[1, j], sums[2, j], sums[3, j]), (bias[4, j], bias[5, j], bias[6, j])
+                each, c[s, j], h[s, j] = lstm_cell(kinds, each, peepholes, c[s, j])
+                out[row, 0, j], out[row, 1, j], out[row, 2, j], out[row, 3, j] = each
+            for j in range(size):
+                hidden[row, j], cell[row, j] = h[s, j], c[s, j]
+
+
+@compiled
+def _backward(
+    first: np.ndarray,
+    lengths: np.ndarray,
+    stride: int,
+    c0: np.ndarray,
+    d_h0: np.ndarray,
+    d_c: np.ndarray,
+    kinds: tuple,
+    gates: np.ndarray,
+    panels: np.ndarray,
+    bias: np.ndarray,
+    cell: np.ndarray,
+    d_hidden: np.ndarray,
+    d_cell: np.ndarray,
+) -> None:
+    count, size = c0.shape
+    d_h, d_sums, c_prev = (
+        room_for_product(count, panels),
+        np.empty((count, 4 * size), c0.dtype),
+        np.empty(size, c0.dtype),
+    )
+    kept, out = gates.reshape(len(gates), 4, size), d_sums.reshape(count, 4, size)
+    for time in range((lengths[0] if count else 0) - 1, -1, -1):
+        running = longer_than(lengths, time)
+        for s in range(running):
+            row, previous = np.uint64(first[s] + stride * time), np.uint64(first[s] + stride * (time - 1))
+            for j in range(size if len(d_cell) else 0):
+                d_c[s, j] += d_cell[row, j]
+            for j in range(size):
+                d_h[s, j] += d_hidden[row, j]
+                c_prev[j] = cell[previous, j] if time else c0[s, j]
+            for j in range(size):
+                each = kept[row, 0, j], kept[row, 1, j], kept[row, 2, j], kept[row, 3, j]
+                peepholes = bias[4, j], bias[5, j], bias[6, j]
+                each, d_c[s, j] = lstm_cell_gradient(
+                    kinds, each, peepholes, c_prev[j], cell[row, j], d_h[s, j], d_c[s, j]
+                )
+                out[s, 0, j], out[s, 1, j], out[s, 2, j], out[s, 3, j] = each
+            for j in range(4 * size):
+                gates[row, j] = d_sums[s, j]
+        multiply(d_sums, running, panels, d_h)
+    for s in range(count):
+        for j in range(size):
+            d_h0[s, j] = d_h[s, j]

@@ -1,0 +1,95 @@
+"""The order in which a recurrence visits the rows of a batch of sequences."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+from psfluid.ir.tensors import Array
+from psfluid.kernels.device import to_device
+from psfluid.kernels.jit import compiled
+from psfluid.kernels.segments import gathered, inverse, lengths_of
+
+WORK_PER_THREAD = 4_000_000
+"""The fewest multiplications that repay waking a thread."""
+
+
+class Schedule:
+    """Step by step, longest sequence first: so the sequences that are still running are always the first few."""
+
+    def __init__(self, offsets: np.ndarray, reverse: bool) -> None:
+        lengths = lengths_of(offsets)
+        self.order = np.argsort(-lengths, kind="stable")
+        self.lengths, self.total, self.stride = lengths[self.order], int(offsets[-1]), -1 if reverse else 1
+        self.first = (offsets[1:] - 1 if reverse else offsets[:-1])[self.order]
+
+    def steps(self, like: Array) -> list[Array]:
+        """The rows that each step visits, on the device of `like`."""
+        running = len(self.lengths) - np.bincount(self.lengths, minlength=1).cumsum()[:-1]
+        return [to_device(self.first[:count] + self.stride * time, like) for time, count in enumerate(running)]
+
+    def run(self, loop: Callable[..., None], weights: int, states: tuple[np.ndarray, ...], *arguments: Any) -> None:
+        """Call `loop(first, lengths, stride, *states, *arguments)`, with the sequences dealt out among threads.
+
+        Each of `states` has a row for each sequence, which the loop may update. A step multiplies by `weights` numbers.
+        """
+        count = max(1, min(self.total * weights // WORK_PER_THREAD, len(self.order), _thread_limit()))
+
+        def deal(hand: int) -> None:
+            first, lengths, *own = (array[hand::count].copy() for array in (self.first, self.lengths, *states))
+            loop(first, lengths, self.stride, *own, *arguments)
+            for state, updated in zip(states, own, strict=True):
+                state[hand::count] = updated
+
+        others = [_threads(os.getpid()).submit(deal, hand) for hand in range(1, count)]
+        deal(0)
+        for other in others:
+            other.result()
+
+    def initial(self, state: Array | None, weight: Array) -> Array:
+        """A copy of the starting state, or zeros, with the longest sequence's first."""
+        if state is None:
+            return np.zeros((len(self.order), len(weight)), weight.dtype, like=weight)
+        if len(state) != len(self.order):
+            raise ValueError(f"an initial state has {len(state)} rows, but there are {len(self.order)} sequences")
+        return gathered(state, self.order)
+
+    def unsorted(self, state: Array) -> Array:
+        """One row for each sequence, back in the batch's order."""
+        return gathered(state, inverse(self.order))
+
+    def before(self, states: Array, initial: Array | None) -> Array:
+        """For each row, the state that its step began with."""
+        present = np.count_nonzero(self.lengths)
+        previous = np.arange(self.total) - self.stride
+        previous[self.first[:present]] = -1
+        shifted = gathered(states, previous)
+        if initial is not None:
+            shifted[to_device(self.first[:present], states)] = gathered(initial, self.order[:present])
+        return shifted
+
+
+@compiled
+def longer_than(lengths: np.ndarray, time: int) -> int:
+    """How many sequences, longest first, are still running at this step."""
+    count = 0
+    while count < len(lengths) and lengths[count] > time:
+        count += 1
+    return count
+
+
+@functools.cache
+def _thread_limit() -> int:
+    """As many as BLAS is given."""
+    given = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdigit() and int(given) else numba.config.NUMBA_DEFAULT_NUM_THREADS
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, since a fork leaves threads behind."""
+    return ThreadPoolExecutor(_thread_limit(), "psfluid-recurrence")
