@@ -172,7 +172,10 @@ class Auc(MetricBase):
 
     def update(self, preds: ArrayLike, labels: ArrayLike) -> None:
         chances = np.asarray(preds, np.float64)
-        tally(self.stat_pos, self.stat_neg, chances if chances.ndim == 1 else chances[:, -1], np.asarray(labels))
+        chances = chances if chances.ndim == 1 else chances[:, -1]
+        positives, negatives = tally(chances, np.asarray(labels) != 0, len(self.stat_pos))
+        self.stat_pos += positives
+        self.stat_neg += negatives
 
     def eval(self) -> float:
         return area_under_curve(self.stat_pos, self.stat_neg).item()

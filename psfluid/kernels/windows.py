@@ -47,17 +47,18 @@ class Windows:
     def __init__(self, down: Axis, across: Axis) -> None:
         self.down, self.across = down, across
         self.size, self.places = (down.length, across.length), (down.places, across.places)
+        self.padded_size = down.padded, across.padded
         self.taps = [(..., rows, columns) for rows in down.taps for columns in across.taps]
 
     def canvas(self, like: Array, fill: float = 0) -> Array:
         """Padded images of `fill`, with the leading axes of `like`."""
-        return np.full((*like.shape[:-2], self.down.padded, self.across.padded), fill, like.dtype, like=like)
+        return np.full((*like.shape[:-2], *self.padded_size), fill, like.dtype, like=like)
 
     def cropped(self, canvas: Array) -> Array:
         return canvas[..., self.down.inside, self.across.inside]
 
     def padded(self, images: Array, fill: float = 0) -> Array:
-        if (self.down.padded, self.across.padded) == self.size:
+        if self.padded_size == self.size:
             return images
         canvas = self.canvas(images, fill)
         self.cropped(canvas)[...] = images

@@ -15,7 +15,7 @@ from psfluid.ops.shapes import agreed, floating, same_dtype, shaped
 
 @operator("prelu", ("X", "Alpha"))
 class PRelu(Op):
-    """X where it is positive, else Alpha times X. By `mode`, there is a slope for "all", or each "channel" or "element"."""
+    """X where it is positive, else Alpha times X. `mode` says what shares a slope: see `spanned`."""
 
     mode: str = "all"
 
@@ -36,8 +36,8 @@ class PRelu(Op):
     def kernel(self, x: Array, alpha: Array) -> Array:
         rows = as_matrix(x, 1)
         out = np.minimum(rows, 0)
-        out *= self.slopes(x, alpha)
-        out += np.maximum(rows, 0)
+        out *= self.slopes(x, alpha) - 1
+        out += rows
         return out.reshape(x.shape)
 
     def backward(self, x: Array, alpha: Array, d_out: Array) -> tuple[Array, Array]:

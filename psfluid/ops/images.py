@@ -1,11 +1,13 @@
 """Convolution and pooling of images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Dim, Shape, VarType
+from psfluid.kernels.device import to_device
 from psfluid.kernels.windows import Axis, Convolution, Windows
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.normalization import channel_axis
@@ -37,14 +39,14 @@ class Sliding(Op):
         require(self.padding_algorithm in ("EXPLICIT", "SAME", "VALID"), "a padding's name is SAME or VALID")
         return (x.shape[0], x.shape[3], *x.shape[1:3]) if self.channels_last else x.shape
 
-    def image_type(self, x: VarType, channels: Dim, size: list[Dim]) -> VarType:
+    def image_type(self, x: VarType, channels: Dim, size: Sequence[Dim]) -> VarType:
         return shaped(x, (x.shape[0], *size, channels) if self.channels_last else (x.shape[0], channels, *size))
 
     def as_nchw(self, x: Array) -> Array:
-        return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if self.channels_last else x
+        return x.transpose(0, 3, 1, 2).copy() if self.channels_last else x
 
     def from_nchw(self, x: Array) -> Array:
-        return np.ascontiguousarray(x.transpose(0, 2, 3, 1) if self.channels_last else x)
+        return (x.transpose(0, 2, 3, 1) if self.channels_last else x).astype(x.dtype, order="C", copy=False)
 
     def margins(self, i: int, length: int, window: int) -> tuple[int, ...]:
         """The padding before and after spatial axis `i`."""
@@ -117,7 +119,7 @@ class Conv2D(Filtering):
 
 @operator("conv2d_transpose", ("Input", "Filter"))
 class Conv2DTranspose(Filtering):
-    """Filter is [channels, filters / groups, height, width]. `output_size` chooses among the sizes that strides allow."""
+    """Filter is [channels, filters / groups, height, width]. `output_size` picks one of the sizes that fit."""
 
     output_size: tuple[int, ...] = ()
 
@@ -179,10 +181,14 @@ class Pool2D(Sliding):
         pixels = windows.padded(np.ones(windows.size, like.dtype, like=like))
         return np.maximum(_combined(np.add, pixels, windows), 1)
 
+    def is_whole(self, x: Array) -> bool:
+        """Whether the one window is the whole image."""
+        return self.global_pooling or (self.ksize == x.shape[2:] and self.windows(x).padded_size == self.ksize)
+
     def kernel(self, x: Array) -> Array:
         x = self.as_nchw(x)
-        if self.global_pooling:
-            out = x.max((2, 3), keepdims=True) if self.pooling_type == "max" else _plane_means(x)
+        if self.is_whole(x):
+            out = x.reshape(-1)[_plane_peaks(x)] if self.pooling_type == "max" else _plane_means(x)
         elif self.pooling_type == "max":
             windows = self.windows(x)
             out = _combined(np.maximum, windows.padded(x, np.finfo(x.dtype).min), windows)
@@ -193,33 +199,53 @@ class Pool2D(Sliding):
         return self.from_nchw(out)
 
     def backward(self, x: Array, out: Array, d_out: Array) -> Array:
-        x, out, d_out = self.as_nchw(x), self.as_nchw(out), self.as_nchw(d_out)
-        return self.from_nchw(self.whole(x, d_out) if self.global_pooling else self.windowed(x, out, d_out))
+        x, d_out = self.as_nchw(x), self.as_nchw(d_out)
+        return self.from_nchw(self.whole(x, d_out) if self.is_whole(x) else self.windowed(x, self.as_nchw(out), d_out))
 
     def whole(self, x: Array, d_out: Array) -> Array:
-        """The gradient of global pooling."""
-        planes = x.reshape(d_out.size, x.shape[2] * x.shape[3])
+        """The gradient of pooling whole images."""
         if self.pooling_type == "avg":
-            return (d_out / planes.shape[1]).repeat(planes.shape[1]).reshape(x.shape)
-        d_x = np.zeros(planes.shape, x.dtype, like=x)
-        d_x[np.arange(len(planes), like=x), planes.argmax(1)] = d_out.reshape(-1)
+            area = x.shape[2] * x.shape[3]
+            return (d_out / area).repeat(area).reshape(x.shape)
+        d_x = np.zeros(x.size, x.dtype, like=x)
+        d_x[_plane_peaks(x)] = d_out
         return d_x.reshape(x.shape)
 
     def windowed(self, x: Array, out: Array, d_out: Array) -> Array:
-        """The gradient of pooling by windows. A maximum's goes to the first pixel that has it."""
+        """The gradient of pooling by windows."""
         windows = self.windows(x)
         d_x = windows.canvas(x)
-        if self.pooling_type == "avg":
-            share = d_out / self.counts(windows, x)
+        if self.pooling_type == "max":
+            peaks = _window_peaks(windows.padded(x, np.finfo(x.dtype).min), out, windows)
+            np.add.at(d_x.reshape(-1), peaks, d_out.reshape(-1))
         else:
-            padded, unclaimed = windows.padded(x, np.finfo(x.dtype).min), d_out.copy()
-        for tap in windows.taps:
-            if self.pooling_type == "max":
-                share = unclaimed * (padded[tap] == out)
-                unclaimed -= share
-            visited = d_x[tap]
-            visited += share
+            share = d_out / self.counts(windows, x)
+            for tap in windows.taps:
+                visited = d_x[tap]
+                visited += share
         return windows.cropped(d_x)
+
+
+def _plane_peaks(x: Array) -> Array:
+    """The flat index of each plane's first maximum."""
+    area = x.shape[2] * x.shape[3]
+    return (x.reshape(-1, area).argmax(1) + np.arange(0, x.size, area, like=x)).reshape(*x.shape[:2], 1, 1)
+
+
+def _window_peaks(padded: Array, maxima: Array, windows: Windows) -> Array:
+    """The flat index of each window's first maximum."""
+    pixels, maxima, area = padded.reshape(-1), maxima.reshape(-1), padded.shape[2] * padded.shape[3]
+    plane = np.arange(area).reshape(padded.shape[2:])
+    offsets = np.array([plane[tap][0, 0] for tap in windows.taps])
+    corners = to_device(plane[windows.taps[0]].reshape(-1), padded)
+    corners = (np.arange(0, padded.size, area, like=padded)[:, None] + corners).reshape(-1)
+    searching = np.ones(len(corners), bool, like=padded)
+    misses = np.zeros(len(corners), np.min_scalar_type(len(offsets)), like=padded)
+    for offset in offsets[:-1].tolist():
+        searching &= pixels[offset:].take(corners) != maxima
+        misses += searching
+    corners += to_device(offsets, padded).take(misses)
+    return corners
 
 
 def _plane_means(x: Array) -> Array:

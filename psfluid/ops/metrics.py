@@ -28,13 +28,13 @@ class Accuracy(Op):
         return correct.astype(FLOAT32) / max(len(indices), 1), correct, np.full(1, len(indices), np.int32, like=label)
 
 
-def tally(positives: Array, negatives: Array, chances: Array, labels: Array) -> None:
-    """Add examples to two histograms over the chances from 0 to 1. A negative label is left out."""
+def tally(chances: Array, labels: Array, bins: int) -> tuple[Array, Array]:
+    """Histograms of the chances of the positive and of the negative examples. A label below 0 is neither."""
     require(labels.size == len(chances), f"there are {len(chances)} predictions but {labels.size} labels")
     require(to_host(((chances >= 0) & (chances <= 1)).all()), "AUC needs probabilities, but one is not from 0 to 1")
-    bins, labels = (chances * (len(positives) - 1)).astype(np.int64), labels.reshape(-1)
-    np.add.at(positives, bins, (labels > 0).astype(positives.dtype))
-    np.add.at(negatives, bins, (labels == 0).astype(negatives.dtype))
+    kinds = np.sign(labels.reshape(-1).astype(np.int64)) + 1
+    counts = np.bincount(kinds * bins + (chances * (bins - 1)).astype(np.int64), minlength=3 * bins)
+    return counts[2 * bins :], counts[bins : 2 * bins]
 
 
 def area_under_curve(positives: Array, negatives: Array) -> Array:
@@ -65,29 +65,24 @@ class Auc(Op):
         require(all((product(stat.shape) or size) >= size for stat in stats), f"each Stat needs {size} counts")
         return VarType((1,), np.dtype(np.float64)), *stats
 
-    def histograms(self, stat: Array) -> Array:
-        bins = self.num_thresholds + 1
-        return stat.reshape(-1)[: (self.slide_steps + 1) * bins].reshape(-1, bins)
-
     def kernel(
         self, predict: Array, label: Array, stat_pos: Array, stat_neg: Array, *, needs: tuple[bool, ...]
     ) -> tuple[Array | None, Array, Array]:
-        positives, negatives = self.histograms(stat_pos), self.histograms(stat_neg)
-        if self.slide_steps:
-            batch = np.zeros((2, self.num_thresholds + 1), stat_pos.dtype, like=stat_pos)
-            tally(batch[0], batch[1], predict[:, -1], label)
-            self.slide(stat_pos, batch[0])
-            self.slide(stat_neg, batch[1])
-        else:
-            tally(positives[0], negatives[0], predict[:, -1], label)
-        return area_under_curve(positives[-1], negatives[-1]) if needs[0] else None, stat_pos, stat_neg
+        positives, negatives = tally(predict[:, -1], label, self.num_thresholds + 1)
+        totals = self.added(stat_pos, positives), self.added(stat_neg, negatives)
+        return area_under_curve(*totals) if needs[0] else None, stat_pos, stat_neg
 
-    def slide(self, stat: Array, batch: Array) -> None:
-        """Put `batch` in the oldest histogram's place."""
-        histograms, steps = self.histograms(stat), stat.reshape(-1)[-1:]
-        histograms[steps % self.slide_steps] = batch
-        histograms[-1] = histograms[:-1].sum(0)
-        steps += 1
+    def added(self, stat: Array, batch: Array) -> Array:
+        """Add `batch` to `stat`, in the place of a window's oldest, and return the histogram of all that it holds."""
+        flat = stat.reshape(-1)
+        histograms = flat[: (self.slide_steps + 1) * len(batch)].reshape(-1, len(batch))
+        if self.slide_steps:
+            histograms[flat[-1] % self.slide_steps] = batch
+            histograms[:-1].sum(0, out=histograms[-1])
+            flat[-1] += 1
+        else:
+            histograms += batch
+        return histograms[-1]
 
 
 @operator("sliding_auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))

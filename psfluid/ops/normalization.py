@@ -22,6 +22,11 @@ def row_dots(a: Array, b: Array) -> Array:
     return np.einsum("ij,ij->i", a, b)[:, None]
 
 
+def _column_sums(matrix: Array) -> Array:
+    """BLAS sums several times faster than NumPy does."""
+    return np.ones(len(matrix), matrix.dtype, like=matrix) @ matrix
+
+
 def _vector_type(x: VarType, length: int | None, *vectors: VarType | None) -> VarType:
     same_dtype(floating(x), *vectors)
     lengths = [length, *(product(vector.shape) for vector in vectors if vector)]
@@ -44,7 +49,7 @@ class _Channels:
 
     def total(self, a: Array, b: Array | None = None) -> Array:
         """Each channel's sum of `a`, or of `a * b`."""
-        columns = a.sum(0) if b is None else np.einsum("ij,ij->j", a, b)
+        columns = _column_sums(a) if b is None else np.einsum("ij,ij->j", a, b)
         return columns if self.run == 1 else columns.reshape(-1, self.run).sum(1)
 
 
@@ -128,7 +133,7 @@ class LayerNorm(Op):
 
     def kernel(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, Array, Array]:
         rows = as_matrix(x, self.begin_norm_axis)
-        mean = np.einsum("ij->i", rows) / rows.shape[1]
+        mean = _column_sums(rows.T) / rows.shape[1]
         y = rows - mean[:, None]
         variance = row_dots(y, y) / rows.shape[1]
         y *= 1 / np.sqrt(variance + self.epsilon)
@@ -148,9 +153,9 @@ class LayerNorm(Op):
         d_standard = d_y if scale is None else d_y * scale
         d_x = np.multiply(standard, row_dots(d_standard, standard) / -d_y.shape[1], out=standard)
         d_x += d_standard
-        d_x -= np.einsum("ij->i", d_standard)[:, None] / d_y.shape[1]
+        d_x -= _column_sums(d_standard.T)[:, None] / d_y.shape[1]
         d_x *= inverse
-        return d_x.reshape(x.shape), d_scale, d_y.sum(0) if needs[2] else None
+        return d_x.reshape(x.shape), d_scale, _column_sums(d_y) if needs[2] else None
 
 
 _TOTALS = ("BatchSize", "BatchSum", "BatchSquareSum")
@@ -183,7 +188,7 @@ class DataNorm(Op):
 
     def batch_totals(self, x: Array, centred: Array) -> tuple[Array | int, Array, Array]:
         if self.slot_dim <= 0:
-            return len(x), x.sum(0), np.einsum("ij,ij->j", centred, centred) + len(x) * self.epsilon
+            return len(x), _column_sums(x), np.einsum("ij,ij->j", centred, centred) + len(x) * self.epsilon
         present = self.present(x).astype(x.dtype)
         count = present.sum(0)
         share = present / np.maximum(count, 1)
@@ -207,7 +212,7 @@ class DataNorm(Op):
     ) -> tuple[Array, Array | None, Array | None]:
         d_y = d_y * self.present(x) if self.slot_dim > 0 else d_y
         d_scale = np.einsum("ij,ij->j", d_y, x - means) * scales if needs[1] else None
-        return d_y * (scales if scale_w is None else scales * scale_w), d_scale, d_y.sum(0) if needs[2] else None
+        return d_y * (scales if scale_w is None else scales * scale_w), d_scale, _column_sums(d_y) if needs[2] else None
 
 
 @operator("norm", ("X",), ("Out", "Norm"))
