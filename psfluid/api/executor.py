@@ -12,6 +12,7 @@ from psfluid.api import profiler
 from psfluid.api.compiled import CompiledProgram
 from psfluid.api.program import Operator, Program, default_main_program
 from psfluid.api.variable import Variable
+from psfluid.ir.arrays import TensorArray
 from psfluid.ir.program import OpDesc, ProgramDesc, Role
 from psfluid.ir.tensors import LoDTensor
 from psfluid.kernels.device import to_host
@@ -88,7 +89,7 @@ class Executor:
         """
         program, compiled = _unwrapped(program)
         places = len(compiled._places or ()) if compiled else 0
-        feeds = _per_place(program, feed or {}, places)
+        feeds = _per_place(program, {} if feed is None else feed, places)
         fetches, updates = _fetched(fetch_list)
         history = self._history(program)
         key = tuple(feeds[0]), fetches, updates if use_prune else None, len(feeds) > 1, profiler.running
@@ -172,7 +173,7 @@ def _per_place(program: Program, feed: Any, places: int) -> Sequence[Feed]:
         raise ValueError(f"there are {len(feed)} feeds but {max(places, 1)} place(s): see with_data_parallel")
     if any(item.keys() != feed[0].keys() for item in feed):
         raise ValueError("every place must be fed the same variables")
-    return feed
+    return feed or _per_place(program, {}, places)
 
 
 def _fetched(fetch_list: Any) -> tuple[tuple[str, ...], tuple[OpDesc, ...]]:
@@ -199,14 +200,14 @@ def _fetched(fetch_list: Any) -> tuple[tuple[str, ...], tuple[OpDesc, ...]]:
 def _as_numpy(name: str, value: Any) -> Any:
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, list | tuple):
-        return [_as_numpy(name, item) for item in value]
+    if isinstance(value, list | TensorArray):
+        return [np.empty(0) if item is None else _as_numpy(name, item) for item in value]
     if isinstance(value, LoDTensor) and value.lod:
         raise RuntimeError(f"{name!r} has a LoD, which an array would lose: fetch it with return_numpy=False")
     return np.array(Tensor(value))
 
 
 def _as_tensor(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | TensorArray):
         return [_as_tensor(item) for item in value]
     return Tensor(map_arrays(to_host, value))

@@ -1,9 +1,10 @@
 """What `import paddle` gives to a script under `psfluid run`."""
 
-import pkgutil
+import sys
 
 from psfluid.api.environment import FLUID_VERSION
+from psfluid.api.readers.decorators import batch
 
+__all__ = ["batch", "fluid"]
 __version__ = FLUID_VERSION
-fluid = pkgutil.resolve_name("psfluid")
-batch = fluid.io.batch
+fluid = sys.modules["psfluid"]

@@ -1,13 +1,12 @@
 """Fluid's module paths, as views of psfluid's own modules: importing one never runs a module a second time."""
 
 import builtins
-import contextlib
 import functools
 import importlib.util
-import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -19,26 +18,25 @@ PATHS: dict[str, tuple[str, ...]] = {
         (_TOP,),
     ),
     "framework": (_TOP, "psfluid.api.framework"),
-    "reader": ("psfluid:io",),
+    "reader": ("psfluid.api.readers.loaders",),
     **{
         f"layers.{name}": (_LAYERS,)
         for name in ("control_flow", "io", "loss", "metric_op", "nn", "ops", "rnn", "sequence_lod", "tensor")
     },
     "layers.learning_rate_scheduler": (_LAYERS, "psfluid.api.layers.schedules"),
-    "contrib.layers": ("psfluid:contrib.layers",),
-    "contrib.reader": ("psfluid:contrib.reader",),
-    "incubate": ("psfluid:incubate",),
-    "incubate.data_generator": ("psfluid.api.readers.data_generator",),
 }
 """Each path below `fluid`, and where its names are found. Every module that `psfluid` exports is a path as well."""
+
+_MIRRORED = ("contrib", "incubate")
+"""Packages of `psfluid.api` whose files are laid out as Fluid's are. Each file is a path, and loads on first use."""
 
 PADDLE_PATHS: dict[str, tuple[str, ...]] = {
     "paddle": ("psfluid.api.paddle",),
     "paddle.dataset": (),
     "paddle.fluid": (_TOP,),
     "paddle.fluid.data": (_TOP,),
-    "paddle.reader": ("psfluid:io",),
-    "paddle.reader.decorator": ("psfluid:io",),
+    "paddle.reader": ("psfluid.api.readers.decorators",),
+    "paddle.reader.decorator": ("psfluid.api.readers.decorators",),
 }
 
 _views: dict[str, ModuleType] = {}
@@ -53,6 +51,10 @@ def install() -> None:
         if isinstance(value, ModuleType) and value.__name__.startswith("psfluid.api.") and not name.startswith("_")
     }
     PATHS.update({name: (module.__name__,) for name, module in exported.items()})
+    api = Path(__file__).parent
+    for file in (file for package in _MIRRORED for file in (api / package).rglob("*.py")):
+        path = ".".join(file.relative_to(api).with_suffix("").parts).removesuffix(".__init__")
+        PATHS.setdefault(path, (f"psfluid.api.{path}",))
     for path, module in {_TOP: top, **{f"{_TOP}.{name}": module for name, module in exported.items()}}.items():
         vars(module).setdefault("__getattr__", functools.partial(_find, path, ()))
     _add_views({f"{_TOP}.{path}": sources for path, sources in PATHS.items()})
@@ -73,16 +75,8 @@ def _add_views(table: dict[str, tuple[str, ...]]) -> None:
         sys.modules[path] = _views[path] = view
 
 
-def _resolved(sources: Sequence[str]) -> list[Any]:
-    modules = []
-    for source in sources:
-        with contextlib.suppress(AttributeError):
-            modules.append(pkgutil.resolve_name(source))
-    return [module for module in modules if module not in _views.values()]
-
-
 def _names(sources: Sequence[str]) -> list[str]:
-    listed = (vars(module).get("__all__", vars(module)) for module in _resolved(sources))
+    listed = (vars(module).get("__all__", vars(module)) for module in map(importlib.import_module, sources))
     return [name for names in listed for name in names if not name.startswith("_")]
 
 
@@ -92,7 +86,7 @@ def _find(path: str, sources: Sequence[str], name: str) -> Any:
         # One of Fluid's files has only a part of what its view shows, so `import *` must not hide `range` or `sum`.
         return [name for name in _names(sources) if path.endswith(".layers") or not hasattr(builtins, name)]
     if name == "__version__" or not name.startswith("__"):
-        for module in _resolved(sources):
+        for module in map(importlib.import_module, sources):
             if name in vars(module):
                 return vars(module)[name]
     if f"{path}.{name}" in _views:

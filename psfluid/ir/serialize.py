@@ -153,6 +153,11 @@ def _write_attr(op: OpDesc, name: str, value: Any) -> pb.OpDesc.Attr:
     if isinstance(value, np.ndarray):
         type = tensor_message(value.dtype, value.shape)
         return attr(name=name, type=pb.OpDesc.TENSOR, tensor_type=type, tensor=value.tobytes())
+    if callable(value):
+        raise TypeError(
+            f"a Program that holds {op.type} cannot be serialized, since its {name} is Python code ({value!r}): "
+            "write that as an operator, with @fluid.operator"
+        )
     if isinstance(value, np.dtype):
         value = DTYPE_CODES[value]
     many = isinstance(value, tuple)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
@@ -71,7 +72,7 @@ class Print(Op):
         in_phase = self.print_phase in ("BOTH", "FORWARD" if self.is_forward else "BACKWARD")
         if in_phase and not 0 < self.first_n <= self._printed:
             self._printed += 1
-            for item in x if isinstance(x, list | tuple) else [x]:
+            for item in x if isinstance(x, TensorArray) else [x]:
                 print(self._text(map_arrays(to_host, item)), flush=True)
         return x
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from psfluid.ir.arrays import TensorArray
 from psfluid.ir.program import ProgramDesc, Role
 from psfluid.ir.tensors import LoDTensor, SelectedRows, offsets_of
 from psfluid.ops.values import copied, plain, sequence
@@ -100,7 +101,7 @@ def split_feed(program: ProgramDesc, feed: Feed, places: int) -> list[Feed]:
 
 def joined(parts: Sequence[Any]) -> Any:
     """The places' values, one after another."""
-    if isinstance(parts[0], list):
+    if isinstance(parts[0], TensorArray):
         return [joined(items) for items in zip(*parts, strict=True)]
     tensors = [sequence(part) for part in parts]
     levels = zip(*(tensor.lod for tensor in tensors), strict=True)

@@ -46,10 +46,19 @@ def stop_at_nan_or_inf(op: OpDesc, kernel: Callable[..., Any]) -> Callable[..., 
 def _first_fault(slots: Sequence[Slot], names: Arguments, values: Any) -> str | None:
     for slot, group in unpack(slots, values):
         for name, value in zip(names.get(slot.name, ()), group, strict=False):
-            arrays: list[Array] = []
-            map_arrays(arrays.append, value)
-            for array in arrays:
+            for array in _arrays_in(value):
                 if array.dtype.kind == "f" and not to_host(np.isfinite(array).all()):
                     nan, inf = (int(to_host(test(array).sum())) for test in (np.isnan, np.isinf))
                     return f"{base_name(name)} has {nan} NaN and {inf} infinite of {array.size} values"
     return None
+
+
+def _arrays_in(value: Any) -> list[Array]:
+    found: list[Array] = []
+
+    def note(array: Array) -> Array:
+        found.append(array)
+        return array
+
+    map_arrays(note, value)
+    return found

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ray import cloudpickle as pickle
 
 import psfluid as fluid
 from psfluid.ir.types import Kind
@@ -84,7 +85,12 @@ def test_a_device_gives_the_hosts_results(key):
 @pytest.mark.parametrize("key", SAMPLES)
 def test_a_serialized_program_gives_the_same_results(key):
     probe, results, _ = on_device(key)
-    parsed = fluid.Program.parse_from_string(probe.program.desc.serialize_to_string())
+    if any(callable(value) for op in probe.program.ir.main.ops for value in op.attrs.values()):
+        with pytest.raises(TypeError, match="is Python code"):
+            probe.program.desc.serialize_to_string()
+        parsed = fluid.Program.wrapping(pickle.loads(pickle.dumps(probe.program.ir)))
+    else:
+        parsed = fluid.Program.parse_from_string(probe.program.desc.serialize_to_string())
     assert_same(probe.run(parsed, probe.fetches), results)
 
 

@@ -60,8 +60,8 @@ def py_func(
         raise TypeError("out holds Variables: make them with program.current_block().create_var")
     if shapeless := [var.name for var in outputs if not var.shape]:
         raise ValueError(f"py_func cannot know the shape of {', '.join(shapeless)}: give create_var a shape")
-    names, skipped = names_of(inputs + outputs), set(names_of(skipped))
-    if unknown := skipped.difference(names):
+    names, skipped = names_of(inputs + outputs), names_of(skipped)
+    if unknown := set(skipped).difference(names):
         raise ValueError(f"{', '.join(sorted(unknown))} cannot be skipped: only variables of x and out can")
     positions = frozenset(i for i, name in enumerate(names) if name in skipped)
     backward = _Callback(backward_func, len(inputs), positions, may_return_none=True) if backward_func else None
