@@ -99,7 +99,7 @@ class Op:
 
     def __init_subclass__(cls) -> None:
         own = inspect.get_annotations(cls)
-        cls.attributes = {**cls.attributes, **{name: t for name, t in own.items() if get_origin(t) is not ClassVar}}
+        cls.attributes = {**cls.attributes, **{n: t for n, t in own.items() if ClassVar not in (t, get_origin(t))}}
 
     def __init__(self, **attrs: Any) -> None:
         if unknown := attrs.keys() - self.attributes.keys():
