@@ -32,6 +32,7 @@ from psfluid.api.layers.inputs import checked_data as data
 from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
+from psfluid.api.train import train
 from psfluid.api.variable import Variable
 from psfluid.ir.types import VarType
 from psfluid.runtime.place import CPUPlace

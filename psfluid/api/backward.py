@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from psfluid.api.program import Block
 from psfluid.api.variable import Variable
 from psfluid.passes.backward import append_gradients
 from psfluid.passes.lower import lower
@@ -37,13 +38,8 @@ def append_backward(
     parameters = [var.name for var in chosen if getattr(var, "trainable", True)]
     # Data that does not stop gradients gets one too, to be fetched.
     inputs = [name for name in lower(block.desc.ops).inputs if block._var_recursive(name).is_data]
-    found = append_gradients(
-        block.program.ir, block.desc, {loss.name: None}, parameters + inputs, names_of(no_grad_set)
-    )
-    pairs = [(main.var(name), block.var(found[name])) for name in parameters if name in found]
-    for parameter, gradient in pairs:
-        gradient.desc.gradient_of = parameter.name
-    return pairs
+    found = _append(block, {loss.name: None}, parameters + inputs, no_grad_set)
+    return [(main.var(name), found[name]) for name in parameters if name in found]
 
 
 def gradients(
@@ -56,8 +52,16 @@ def gradients(
         raise ValueError(f"there are {len(targets)} targets but {len(seeds)} target_gradients")
     block = targets[0].block
     weighted = {target.name: None if seed is None else seed.name for target, seed in zip(targets, seeds, strict=True)}
-    found = append_gradients(block.program.ir, block.desc, weighted, names_of(inputs), names_of(no_grad_set))
-    return [block.var(found[var.name]) if var.name in found else None for var in inputs]
+    found = _append(block, weighted, names_of(inputs), no_grad_set)
+    return [found.get(var.name) for var in inputs]
+
+
+def _append(block: Block, targets: dict[str, str | None], sources: list[str], no_grad_set: Any) -> dict[str, Variable]:
+    found = append_gradients(block.program.ir, block.desc, targets, sources, names_of(no_grad_set))
+    for source, gradient in found.items():
+        if block._var_recursive(source).desc.parameter:
+            block.var(gradient).desc.gradient_of = source
+    return {source: block.var(gradient) for source, gradient in found.items()}
 
 
 calc_gradient = gradients

@@ -62,7 +62,7 @@ class RowStore:
 class HashTable(Table):
     """One variable's columns of a row store. An id that has no row reads as its initial value."""
 
-    height = None
+    height: int | None = None
 
     def __init__(self, store: RowStore, offset: int, dim: int, initial: Distribution) -> None:
         self.store, self.offset, self.dim, self.initial = store, offset, dim, initial

@@ -1,5 +1,6 @@
 """Connections to a service in this process and thread: no sockets, and a debugger steps straight through."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,21 +12,21 @@ from psfluid.ps.transport.wire import describe
 
 
 class LocalHub:
-    """Stands in for a server."""
+    """Stands in for a server. `idle` lets other peers run, and is called for as long as a reply has not come."""
 
-    def __init__(self, service: Service) -> None:
-        self._switchboard = Switchboard(service)
+    def __init__(self, service: Service, idle: Callable[[], object] | None = None) -> None:
+        self._switchboard, self._idle = Switchboard(service), idle
 
     def connect(self, peer: int) -> "LocalConnection":
         """Open a connection for a trainer's rank, or -1 for the driver."""
-        return LocalConnection(self._switchboard, peer)
+        return LocalConnection(self._switchboard, peer, self._idle)
 
 
 class LocalConnection(AlternatingConnection):
-    """Both ends of a connection. `send` runs the service; `receive` raises RuntimeError where it would have to wait."""
+    """Both ends of a connection. `send` runs the service. With no `idle`, `receive` raises where it would wait."""
 
-    def __init__(self, switchboard: Switchboard, peer: int) -> None:
-        self.peer = peer
+    def __init__(self, switchboard: Switchboard, peer: int, idle: Callable[[], object] | None) -> None:
+        self.peer, self._idle = peer, idle
         self._switchboard = switchboard
         self._reply: Message | None = None
         self._why_ended = ""
@@ -49,6 +50,8 @@ class LocalConnection(AlternatingConnection):
         self._switchboard.request(self, _copy(message))
 
     def _receive(self) -> Message:
+        while self._idle and self._reply is None and not self._why_ended:
+            self._idle()
         self._require_open()
         reply, self._reply = self._reply, None
         if reply is None:

@@ -1,0 +1,117 @@
+"""`fluid.train`: one call that distributes a Program."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from psfluid.api.executor import global_scope
+from psfluid.api.program import Program, default_startup_program
+from psfluid.api.variable import Variable
+from psfluid.cluster.progress import Progress, progress_bar
+from psfluid.cluster.trainer import Source
+from psfluid.ir.program import VarDesc
+from psfluid.ir.types import Kind, fits
+from psfluid.ops.values import type_of
+from psfluid.ps.job import Job, Shape
+from psfluid.ps.starting import require_initializers
+from psfluid.runtime.place import Place
+from psfluid.runtime.scope import Scope
+from psfluid.tables.hashed import HashTable
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a job did."""
+
+    losses: list[float]  # one per step: the joined batch's in sync and hybrid mode, else one trainer's batch's
+    examples: int
+    seconds: float
+
+    def __repr__(self) -> str:
+        return f"Result({len(self.losses):,} losses, examples={self.examples:,}, seconds={self.seconds:.1f})"
+
+
+def train(
+    loss: Variable,
+    data: Any,
+    startup_program: Program | None = None,
+    scope: Scope | None = None,
+    *,
+    epochs: int = 1,
+    trainers: int = 2,
+    pservers: int = 1,
+    mode: str = "sync",
+    staleness: int | None = None,
+    geo_steps: int = 8,
+    reduction: str | None = None,
+    address: str | None = None,
+    local: bool = False,
+    shared_memory: bool = True,
+    place: Place | None = None,
+    progress: bool | Callable[[Progress], None] = False,
+    stall_seconds: float = 600.0,
+) -> Result:
+    """Train the Program of `loss`, to which an optimizer has been added, on `trainers` trainers and `pservers` servers.
+
+    `data` is a file source, a Dataset, or a function `data(rank, trainers, epoch)` that gives feed dicts and is called
+    in each trainer. Training starts from the values in `scope`, or else from the initializers, and if it succeeds
+    leaves the trained parameters and optimizer state there. docs/training.md describes every argument.
+    """
+    from psfluid.cluster.driver import Driver
+
+    if not isinstance(loss, Variable):
+        raise TypeError(f"loss must be a Variable, not {type(loss).__name__}")
+    if not isinstance(epochs, int) or epochs < 0:
+        raise ValueError(f"epochs must be a whole number, not {epochs!r}")
+    if local and address:
+        raise ValueError("local=True runs in this process, so it cannot have an address")
+    program, source, scope = loss.block.program, _as_source(data), scope or global_scope()
+    shape = Shape(trainers, pservers, mode, staleness, geo_steps)
+    split = shape.split(program.ir, loss.name, reduction)
+    startup = (startup_program or program.startup or default_startup_program()).ir
+    given = {name: _checked(var, value) for name, var in split.state.items() if (value := scope.get(name)) is not None}
+    unseen = {name: table.initial for name, table in given.items() if isinstance(table, HashTable)}
+    job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63), frozenset(given), unseen)
+    require_initializers(job)
+
+    rows = getattr(source, "rows", None)
+    state = Progress(epochs, None if rows is None else rows * epochs)
+    with ExitStack() as stack:
+        report = progress if callable(progress) else stack.enter_context(progress_bar()) if progress else lambda _: None
+        cluster: Any
+        if local:
+            from psfluid.cluster.local import LocalCluster
+
+            cluster = LocalCluster(job, source, place)
+        else:
+            from psfluid.cluster.on_ray import ray_cluster
+
+            cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory))
+        # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
+        trained = Driver(job, cluster, state, report, None if local else stall_seconds).run(given)
+    for name, value in trained.items():
+        scope.put(name, value)
+    return Result(state.losses, state.examples, state.seconds)
+
+
+def _as_source(data: Any) -> Source:
+    source = data.source() if hasattr(data, "source") else data
+    if not callable(source):
+        kinds = "a file source, a Dataset, or a function (rank, trainers, epoch) that gives feed dicts"
+        raise TypeError(f"data must be {kinds}, not a {type(data).__name__}")
+    return source
+
+
+def _checked(var: VarDesc, value: Any) -> Any:
+    found, declared = type_of(value), var.type
+    hashed = declared.kind is Kind.TABLE
+    if not (
+        found
+        and fits(found.shape, declared.shape)
+        and found.dtype == declared.dtype
+        and hashed == (found.kind is Kind.TABLE)
+    ):
+        raise ValueError(f"{var.name!r} is declared as {declared}, but the Scope holds {found}")
+    return value

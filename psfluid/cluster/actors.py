@@ -1,0 +1,56 @@
+"""The Ray actors. Their classes' names are what `ps` and Ray's dashboard show."""
+
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from psfluid.cluster.ray_session import RaySession
+from psfluid.cluster.trainer import Source, TrainerLoop
+from psfluid.ps.core import Core
+from psfluid.ps.job import Job
+from psfluid.ps.transport import GrpcConnection, Server
+from psfluid.runtime.place import Place
+
+
+class ParameterServer:
+    """Holds one shard, and serves it over gRPC."""
+
+    def ready(self) -> None:
+        """Returns once the actor has been placed."""
+
+    def start(self, job: Job, index: int, session: RaySession, token: str) -> str:
+        """Make the starting values, and return the address."""
+        threadpool_limits(1)
+        self._server = Server(Core(job, index), session.host(), token)
+        return self._server.address
+
+    def stop(self) -> None:
+        self._server.stop()
+
+
+class Trainer:
+    """Runs forward and backward on its share of the data."""
+
+    def ready(self) -> None:
+        """Returns once the actor has been placed."""
+
+    def start(
+        self,
+        job: Job,
+        rank: int,
+        data: Source,
+        place: Place | None,
+        addresses: list[str],
+        token: str,
+        shared_memory: bool,
+        threads: int | None,
+    ) -> None:
+        threadpool_limits(threads)
+
+        def dial(server: int, peer: int) -> GrpcConnection:
+            return GrpcConnection(addresses[server], peer, token, shared_memory)
+
+        self._loop = TrainerLoop(job, dial, rank, data, place)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._loop, method)(*arguments)

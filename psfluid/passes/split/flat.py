@@ -1,0 +1,62 @@
+"""A Program in which every value has a variable of its own, so that its operators can be dealt out freely."""
+
+import itertools
+from collections.abc import Callable, Iterable
+
+from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from psfluid.ops.builder import Builder
+from psfluid.passes.lower import SEPARATOR, base_name, lower
+from psfluid.passes.prune import has_effects, needed
+
+
+class Flat:
+    """It only reads its state. `finals` gives the value that each variable of the state ends a step with."""
+
+    def __init__(self, original: ProgramDesc) -> None:
+        self.program = original.copy()
+        self.vars = self.program.main.vars
+        lowered = lower(original.main.ops, [name for name, var in self.vars.items() if var.persistable])
+        self.ops = [op.renamed(self._declare, self._declare) for op in lowered.ops]
+        self.latest = {name: self._declare(value) for name, value in lowered.latest.items()}
+        self.finals = {
+            name: value for name, value in self.latest.items() if self.vars[name].persistable and value != name
+        }
+        self.feeds = [var for name, var in self.vars.items() if name in lowered.inputs and not var.persistable]
+        self._counter = itertools.count()
+
+    def _declare(self, value: str) -> str:
+        name = value if value == base_name(value) else value.replace(SEPARATOR, "@v")
+        if name not in self.vars:
+            self.vars[name] = VarDesc(name, self.vars[base_name(value)].type)
+        return name
+
+    def builder(self, ops: list[OpDesc], like: OpDesc | None = None) -> Builder:
+        """A Builder that appends to `ops`, on behalf of the operator `like`."""
+        b = Builder(self.program, BlockDesc(0, -1, self.vars, ops), lambda: f"split.tmp_{next(self._counter)}")
+        if like:
+            b.role, b.origin = like.role, like.origin
+        return b
+
+    def live(self, ops: list[OpDesc], values: Iterable[str]) -> list[OpDesc]:
+        """Those of `ops` that have effects, or that these or `values` depend on."""
+        return needed(ops, values, lambda op: has_effects(self.program, op))
+
+    def with_ops(self, ops: Iterable[OpDesc]) -> ProgramDesc:
+        copy = self.program.copy()
+        copy.main.ops = list(ops)
+        return copy
+
+
+def downstream(
+    ops: Iterable[OpDesc], values: Iterable[str], starts: Callable[[OpDesc], bool] = lambda op: False
+) -> set[str]:
+    """`values`, the outputs of the operators that `starts` chooses, and all that is computed from either."""
+    reached = set(values)
+    for op in ops:
+        if starts(op) or not reached.isdisjoint(op.reads):
+            reached.update(op.writes)
+    return reached
+
+
+def producers(ops: Iterable[OpDesc]) -> dict[str, OpDesc]:
+    return {name: op for op in ops for name in op.writes}

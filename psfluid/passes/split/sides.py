@@ -1,0 +1,139 @@
+"""Dealing a Program's operators out: trainers compute up to the parameters' gradients, and servers from there on."""
+
+from collections.abc import Iterable
+
+from psfluid.ir.program import OpDesc, ProgramDesc, Role
+from psfluid.ir.types import Kind
+from psfluid.ops.definition import definition
+from psfluid.passes.prune import has_effects, needed
+from psfluid.passes.split.flat import Flat, downstream, producers
+from psfluid.passes.split.joins import Joined, batch_feeds, is_random, join, unjoined
+from psfluid.passes.split.layout import cut_by_row, is_cuttable, is_sparse_lookup, uses
+from psfluid.passes.split.plan import PEERS, Merge, Split, refusal
+
+
+def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str | None = None) -> Split:
+    """Divide a training Program. If `joined`, the pushes of one step merge into what one process would compute.
+
+    `reduction`, "mean" (by examples) or "sum", says how losses and gradients merge, in place of what the Program shows.
+    """
+    flat = Flat(program)
+    loss = flat.latest.get(loss, loss)
+    gradients = [name for name in producers(flat.ops) if flat.vars[name].gradient_of]
+    updated = downstream(flat.ops, gradients).difference(gradients)
+    trainer_ops = [op for op in flat.ops if updated.isdisjoint(op.writes) and set(gradients).isdisjoint(op.reads)]
+    server_ops, trainers_state = _server_ops(flat, trainer_ops, gradients)
+    if loss in updated:
+        raise refusal(flat.program, producers(flat.ops)[loss], "the loss is computed from parameters' gradients")
+    made_there = producers(server_ops)
+    crossing = [
+        name for op in server_ops for name in op.reads if name not in made_there and not flat.vars[name].persistable
+    ]
+    gradients = [name for name in gradients if name in crossing]
+    if not gradients:
+        raise ValueError("the Program trains nothing: call an optimizer's minimize(loss) first")
+    others = [name for name in dict.fromkeys(crossing) if name not in gradients]
+
+    # What the servers compute for themselves is of no use here.
+    used = set(
+        needed(trainer_ops, [], lambda op: op.role is not Role.OPTIMIZE or not set(op.writes).isdisjoint(others))
+    )
+    trainer_ops = [op for op in trainer_ops if op in used or not set(op.writes).isdisjoint(trainers_state.values())]
+    if joined and not reduction:
+        side = join(flat, trainer_ops, loss, gradients, [*others, *trainers_state.values()])
+    else:
+        side = unjoined(flat, trainer_ops)
+    examples = count_examples(flat, side.ops)
+    if reduction:
+        side.merge, side.weight = Merge(reduction), examples
+
+    pushed = dict.fromkeys(gradients, side.merge)
+    for name in gradients:
+        if flat.vars[name].type.kind is Kind.ROWS:  # each row is to travel once
+            flat.builder(side.ops).append("merge_selected_rows", {"X": name}, {"Out": name}, {})
+    for name in others:
+        if joined and name in side.own:
+            reader = next(op for op in server_ops if name in op.reads)
+            raise refusal(flat.program, reader, f"the servers run it, but each trainer has another value of {name}")
+        pushed[name] = Merge.SAME
+    for name, final in trainers_state.items():
+        change, merge = _push_change(flat, side, server_ops, name, final, joined)
+        pushed[change] = merge
+
+    # A server writes its state in place, under the state's own names.
+    names = {final: name for name, final in flat.finals.items() if name not in trainers_state}
+    server_ops = [op.renamed(lambda v: names.get(v, v), lambda v: names.get(v, v)) for op in server_ops]
+    read = uses(flat.program, side.ops)
+    held = [name for name in _state_read(flat, side.ops) if name != PEERS]
+    sparse = [name for name in held if any(is_sparse_lookup(*use) for use in read[name])]
+    by_row = cut_by_row(flat.program, server_ops, sparse)
+    tables = [name for name in sparse if name in by_row and all(is_sparse_lookup(*use) for use in read[name])]
+    return Split(
+        trainer=flat.with_ops(side.ops),
+        server=flat.with_ops(server_ops),
+        pushed=pushed,
+        loss=loss,
+        loss_merge=side.merge,
+        weight=side.weight,
+        examples=examples,
+        state={name: flat.vars[name] for name in [*held, *_state_read(flat, server_ops), *flat.finals]},
+        changing=frozenset(flat.finals),
+        served=tuple(name for name in held if name not in tables),
+        tables=tuple(tables),
+        by_row=by_row,
+    )
+
+
+def count_examples(flat: Flat, ops: list[OpDesc]) -> str:
+    """Append to `ops` the counting of a batch's examples."""
+    feeds = batch_feeds(flat)
+    if not feeds:
+        raise ValueError("the Program has no data variable, so there is nothing for trainers to share")
+    # A feed may have several rows for each example, so the one with the fewest counts.
+    batch_first = [var for var in feeds if var.type.shape[0] is None]
+    return flat.builder(ops).emit("count", batch_first or feeds[:1], examples=True).name
+
+
+def _state_read(flat: Flat, ops: Iterable[OpDesc]) -> list[str]:
+    return list(dict.fromkeys(name for op in ops for name in op.reads if flat.vars[name].persistable))
+
+
+def _server_ops(flat: Flat, trainer_ops: list[OpDesc], gradients: list[str]) -> tuple[list[OpDesc], dict[str, str]]:
+    """The servers' operators, and the final values of the state that only trainers can compute."""
+
+    def needs_trainer(op: OpDesc) -> bool:
+        return is_random(flat, op) or has_effects(flat.program, op) or not is_cuttable(flat.program, op)
+
+    # What depends on no batch, such as a schedule, can run on either side.
+    bound = downstream(trainer_ops, [*gradients, *(var.name for var in flat.feeds)], needs_trainer)
+    theirs = {op for op in trainer_ops if needs_trainer(op) or not bound.isdisjoint(op.writes)}
+    finals = [final for final in flat.finals.values() if final not in bound]
+    ops = flat.live([op for op in flat.ops if op not in theirs], finals)
+    for op in ops:
+        if is_random(flat, op) or not is_cuttable(flat.program, op):
+            problem = "it comes after the parameters' gradients, where each server has only a part of each tensor"
+            raise refusal(flat.program, op, problem)
+    return ops, {name: final for name, final in flat.finals.items() if final in bound}
+
+
+def _push_change(
+    flat: Flat, side: Joined, server_ops: list[OpDesc], name: str, final: str, joined: bool
+) -> tuple[str, Merge]:
+    """Have trainers push the change that they make to some state, and servers add it."""
+    writer, type = producers(side.ops)[final], flat.vars[name].type
+    declared = declared_merge(writer, final)
+    if type.kind is not Kind.TENSOR or type.dtype.kind == "b" or type.lod_level or not type.size:
+        raise refusal(flat.program, writer, f"it writes {name}, and only numbers of a known shape can be merged")
+    if joined and final in side.own and not declared:
+        raise refusal(
+            flat.program, writer, f"it gives {name} another value on each trainer, and nothing says how they merge"
+        )
+    change = flat.builder(side.ops, writer).emit("elementwise_sub", final, name).name
+    flat.builder(server_ops, writer).append("elementwise_add", {"X": name, "Y": change}, {"Out": name}, {})
+    return change, declared or Merge.SAME
+
+
+def declared_merge(op: OpDesc, value: str) -> Merge | None:
+    """How `op` says that its output `value` merges."""
+    merges = definition(op.type).merges
+    return next((Merge(merges[slot]) for slot, names in op.outputs.items() if value in names and slot in merges), None)

@@ -1,0 +1,204 @@
+"""The server's logic: requests in, replies out. It has no sockets, threads or clocks; see `protocol` for its verbs."""
+
+import math
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from psfluid.ir.tensors import SelectedRows
+from psfluid.ir.types import Kind, fits
+from psfluid.ops.lookup import within
+from psfluid.ps import merging
+from psfluid.ps.job import Job
+from psfluid.ps.message import Message
+from psfluid.ps.protocol import DRIVER, IDS, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
+from psfluid.ps.rules import Apply, Effect, Part
+from psfluid.ps.shard import Shard
+
+Replies = Iterator[tuple[int, Message]]
+
+
+class Core:
+    """One server of a job.
+
+    Training goes in stretches. Every trainer takes part in each until it rests, and when all rest the state is one
+    consistent cut: that is when epochs end, and when the driver evaluates and saves.
+    """
+
+    def __init__(self, job: Job, index: int) -> None:
+        self.job, self.shard, self.rule = job, Shard(job, index), job.shape.rule()
+        self.step, self.examples = 0, 0
+        self.present = set(range(job.shape.trainers))  # the trainers that have not left for good
+        self.rule.start(self.present)
+        self._losses: list[float] | None = None  # kept only for a driver that collects them
+        self._pause_at = math.inf
+        self._failure = ""
+        self._clocks = dict.fromkeys(self.present, 0)
+        self._pushes: dict[int, Message] = {}
+        self._joins: dict[int, np.ndarray] = {}
+        self._resting: set[int] = set()
+        self._effects: deque[Effect] = deque()
+        # An update that has stopped for norms, and the trainers whose totals it still awaits.
+        self._update: Generator[np.ndarray, np.ndarray, None] | None = None
+        self._owing: set[int] = set()
+        self._changing = [name for name in job.split.served if name in job.split.changing]
+
+    def handle(self, peer: int, message: Message) -> Replies:
+        verb, rank = getattr(self, f"_on_{message.kind}", None), peer % SIDE_LINE
+        if self._failure and peer != DRIVER:
+            return iter([(peer, Message("error", error=self._failure))])
+        try:
+            if verb is None or (message.kind not in ("pull", "load", "dump", "status") and rank not in self.present):
+                raise ValueError(f"peer {peer} may not ask for {message.kind[:40]!r}")
+            self._check(rank, message)
+        except ValueError as problem:
+            return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
+        return verb(peer, message)
+
+    def lost(self, peer: int) -> Replies:
+        if peer in self.present and not self._failure:
+            self._failure = f"trainer {peer} is gone"
+            waiting = [*self._pushes, *self._resting, *(rank + SIDE_LINE for rank in self._joins)]
+            yield from ((other, Message("error", error=self._failure)) for other in waiting)
+
+    def _check(self, rank: int, message: Message) -> None:
+        """Refuse a request before it changes anything."""
+        types, tensors = self.shard.types, message.tensors
+        for name, ids in (under(WANT, tensors) | under(IDS, tensors)).items():
+            if name not in self.job.split.by_row or name not in types or ids.dtype != np.int64 or ids.ndim != 1:
+                raise ValueError(f"{name[:200]!r} is no table, or its ids are not a vector of int64")
+            within(ids, types[name].shape[0])
+        for name, value in under(VALUE, tensors).items():
+            ids = tensors.get(IDS + name)
+            if name not in types or (ids is None and types[name].kind is not Kind.TENSOR):
+                raise ValueError(f"the job has no tensor {name[:200]!r}")
+            shape = types[name].shape if ids is None else (len(ids), *types[name].shape[1:])
+            if value.dtype != types[name].dtype or not fits(value.shape, shape):
+                raise ValueError(
+                    f"{name} must be {types[name].dtype}{list(shape)}, not {value.dtype}{list(value.shape)}"
+                )
+        if message.kind == "push":
+            if rank not in self.rule.active or message.step != self._clocks[rank]:
+                raise ValueError(f"push {message.step} of trainer {rank} is out of turn: {self._clocks[rank]} is next")
+            if missing := self.job.split.pushed.keys() - under(VALUE, tensors).keys():
+                raise ValueError(f"the push lacks {', '.join(sorted(missing))}")
+
+    def _on_begin(self, peer: int, message: Message) -> Replies:
+        yield peer, self._parameters(self.job.split.served, message)
+
+    def _on_pull(self, peer: int, message: Message) -> Replies:
+        yield peer, self._parameters((), message)
+
+    def _on_push(self, rank: int, message: Message) -> Replies:
+        if self.job.exchanges_norms:  # the reply with norms ends the life of the request's tensors
+            message = replace(message, tensors={name: tensor.copy() for name, tensor in message.tensors.items()})
+        self._pushes[rank] = message
+        self._clocks[rank] += 1
+        self._effects.extend(self.rule.push(rank))
+        return self._proceed()
+
+    def _on_totals(self, rank: int, message: Message) -> Replies:
+        self._owing.discard(rank)
+        return self._proceed(message.tensors[VECTOR])
+
+    def _on_join(self, peer: int, message: Message) -> Replies:
+        self._joins[peer % SIDE_LINE] = message.tensors[VECTOR]
+        return self._proceed()
+
+    def _on_rest(self, rank: int, message: Message) -> Replies:
+        self._resting.add(rank)
+        self._effects.extend(self.rule.leave(rank))
+        return self._proceed()
+
+    def _on_leave(self, rank: int, message: Message) -> Replies:
+        self.present.discard(rank)
+        self._effects.extend(self.rule.leave(rank))
+        yield rank, Message("left")
+        yield from self._proceed()
+
+    def _on_load(self, peer: int, message: Message) -> Replies:
+        for name, values in under(VALUE, message.tensors).items():
+            self.shard.write(name, message.tensors.get(IDS + name), values)
+        yield peer, Message("loaded")
+
+    def _on_dump(self, peer: int, message: Message) -> Replies:
+        """Each number names some state, and gives the row to start a chunk at, or -1 for the whole part."""
+        tensors = {}
+        for name, start in message.numbers.items():
+            if start < 0:
+                tensors[VALUE + name] = self.shard.state[name]
+            else:
+                tensors[IDS + name], tensors[VALUE + name] = self.shard.chunk(name, int(start))
+        yield peer, Message("state", self.step, tensors=tensors)
+
+    def _on_status(self, peer: int, message: Message) -> Replies:
+        self._pause_at = message.numbers.get("pause_at", self._pause_at)
+        losses, self._losses = self._losses or [], []
+        rows = {ROWS + name: len(self.shard.state[name]) for name in self.job.split.by_row if name in self.shard.state}
+        awaited = self._owing or self.rule.active - self._pushes.keys() - self._joins.keys()
+        tensors = {"losses": np.array(losses, np.float64), "awaited": np.array(sorted(awaited), np.int64)}
+        yield peer, Message("status", self.step, {"examples": self.examples, **rows}, tensors)
+
+    def _proceed(self, totals: Any = None) -> Replies:
+        """Carry out all that can be, in order."""
+        while not self._owing and (self._update or self._effects):
+            effect = self._effects[0]
+            if isinstance(effect, Apply):
+                yield from self._apply(effect, totals)
+            else:
+                self._effects.popleft()
+                yield from ((rank, self._parameters(self._changing, self._pushes.pop(rank))) for rank in effect.ranks)
+        if self._joins and self._joins.keys() >= self.rule.active:
+            joins, self._joins = self._joins, {}
+            reply = Message("joined", tensors={VECTOR: np.sum([joins[rank] for rank in sorted(joins)], axis=0)})
+            yield from ((rank + SIDE_LINE, reply) for rank in joins)
+        if self._resting and self._resting >= self.present:
+            resting, self._resting = self._resting, set()
+            self.rule.start(self.present)
+            yield from ((rank, Message("rested", self.step)) for rank in sorted(resting))
+
+    def _apply(self, effect: Apply, totals: Any) -> Replies:
+        pushes = [self._pushes[rank] for rank in effect.ranks]
+        if self._update is None:
+            self._update, totals = self.shard.update(effect.part, lambda name: self._merged(name, pushes)), None
+        try:
+            norms = self._update.send(totals)
+        except StopIteration:
+            self._update = None
+            self._effects.popleft()
+            if effect.part is not Part.TABLES:
+                self._count(pushes)
+        except Exception as error:  # the state may be half updated
+            self._failure = f"a server's update failed: {error}"
+            raise
+        else:
+            self._owing = set(effect.ranks)
+            yield from ((rank, Message("norms", tensors={VECTOR: norms})) for rank in effect.ranks)
+
+    def _merged(self, name: str, pushes: list[Message]) -> Any:
+        values: list[Any] = [push.tensors[VALUE + name] for push in pushes]
+        if (type := self.shard.types[name]).kind is Kind.ROWS:
+            ids = (push.tensors[IDS + name] for push in pushes)
+            values = [SelectedRows(rows, value, type.shape[0], True) for rows, value in zip(ids, values, strict=True)]
+        return merging.merged(name, self.job.split.pushed[name], values, [push.numbers["weight"] for push in pushes])
+
+    def _count(self, pushes: list[Message]) -> None:
+        if "losses" in pushes[0].tensors:  # each trainer has taken steps of its own
+            losses = [loss for push in pushes for loss in push.tensors["losses"].tolist()]
+        else:
+            factors = merging.factors(self.job.split.loss_merge, [push.numbers["weight"] for push in pushes])
+            losses = [
+                sum(factor * push.numbers["loss"] for factor, push in zip(factors, pushes, strict=True) if factor)
+            ]
+        self.step += len(losses)
+        self.examples += int(sum(push.numbers["examples"] for push in pushes))
+        if self._losses is not None:
+            self._losses += losses
+
+    def _parameters(self, names: Any, request: Message) -> Message:
+        tensors = {VALUE + name: self.shard.state[name] for name in names}
+        tensors.update({ROWS + name: self.shard.read(name, ids) for name, ids in under(WANT, request.tensors).items()})
+        return Message("parameters", self.step, {"pause": 1} if self.step >= self._pause_at else {}, tensors)

@@ -1,0 +1,61 @@
+"""Merging what several trainers pushed for one step. Sums go in rank order, so that a rerun gives the same bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from psfluid.ir.tensors import SelectedRows
+from psfluid.kernels.index import IdSet, frozen
+from psfluid.kernels.jit import compiled
+from psfluid.kernels.rows import add_rows
+from psfluid.passes.split import Merge
+
+
+def factors(merge: Merge, weights: Sequence[float]) -> list[float]:
+    """What each trainer's value is multiplied by."""
+    if merge is not Merge.MEAN:
+        return [1.0] * len(weights)
+    total = sum(weights)
+    return [weight / total if total else 1 / len(weights) for weight in weights]
+
+
+def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
+    """One value for all of `values`, which are arrays or else SelectedRows whose rows are distinct."""
+    if len(values) == 1:
+        return values[0]
+    if merge is Merge.SAME:
+        if not all(np.array_equal(value, values[0], equal_nan=True) for value in values[1:]):
+            raise ValueError(f"the trainers must agree on {name}, which the optimizer reads, but they do not")
+        return values[0]
+    # A trainer that weighs nothing has taken the mean of nothing, so its value may be NaN.
+    terms = [(value, factor) for value, factor in zip(values, factors(merge, weights), strict=True) if factor]
+    if isinstance(values[0], SelectedRows):
+        return _merged_rows(terms, per_row=merge is Merge.ROW_MEAN)
+    if values[0].dtype not in (np.float32, np.float64):
+        total = sum(value if factor == 1 else value * factor for value, factor in terms)
+        return (np.rint(total) if total.dtype != values[0].dtype else total).astype(values[0].dtype)
+    number, total = values[0].dtype.type, np.empty(values[0].size, values[0].dtype)
+    flat = [(frozen(value).reshape(-1), number(factor)) for value, factor in terms]
+    _combine(total, *flat[0], *(flat[1] if len(flat) > 1 else (flat[0][0], number(0))))
+    for value, factor in flat[2:]:
+        _combine(total, frozen(total), number(1), value, factor)
+    return total.reshape(values[0].shape)
+
+
+@compiled
+def _combine(out: np.ndarray, x: np.ndarray, a: float, y: np.ndarray, b: float) -> None:
+    for i in range(len(out)):
+        out[i] = a * x[i] + b * y[i]
+
+
+def _merged_rows(terms: Sequence[tuple[SelectedRows, float]], per_row: bool) -> SelectedRows:
+    first = terms[0][0]
+    rows = IdSet(np.concatenate([term.rows for term, _ in terms]))
+    total, start = np.zeros((len(rows.ids), first.values.shape[1]), first.values.dtype), 0
+    for term, factor in terms:
+        add_rows(total, rows.inverse[start : start + len(term.rows)], term.values, factor)
+        start += len(term.rows)
+    if per_row:
+        total /= np.bincount(rows.inverse).astype(total.dtype)[:, None]
+    return SelectedRows(rows.ids, total, first.height, distinct=True)

@@ -1,0 +1,30 @@
+"""The verbs and names that clients and the server core share.
+
+| Verb | From | Carries | The reply |
+| --- | --- | --- | --- |
+| begin | a trainer | wanted ids | all served state, and those rows |
+| push | a trainer | pushed values, loss, weight, examples, wanted ids | when the rule says: new state and rows, or `norms` |
+| totals | a trainer | the sums of all servers' `norms` | as for push |
+| rest | a trainer | that it has no more data for now | once every trainer rests |
+| leave | a trainer | that it will never push again | at once |
+| pull | anyone | wanted ids | those rows, at once |
+| join | a trainer's side line | a vector | its sum over the trainers that have data |
+| load, dump | the driver | state, or some of a table | at once |
+| status | the driver | whether, or at which step, trainers are to pause | progress, and the losses since the last |
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+DRIVER = -1
+SIDE_LINE = 1 << 20
+"""Added to a rank, the peer through which a trainer talks in mid-step, while the last reply's tensors are in use."""
+
+# A tensor's name is one of these, then a variable's.
+VALUE, IDS, WANT, ROWS = "value/", "ids/", "want/", "rows/"
+VECTOR = "vector"
+
+
+def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The tensors whose names start with `prefix`, by variable."""
+    return {name[len(prefix) :]: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
