@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class ShapeOf(Op):
 class Reshaping(Op):
     """The elements of X, in order, in another shape."""
 
-    aliases = True
+    aliases: ClassVar[bool | tuple[str, ...]] = True
 
     def grad(self, b: Builder, x: Var, *others: Var) -> Var | tuple[Var | None, ...]:
         d_x = b.emit("reshape_like", others[-1], x)
@@ -80,6 +80,8 @@ class Reshape(Reshaping):
 @operator("reshape_like", ("X", "Like"))
 class ReshapeLike(Reshaping):
     """X in the shape of Like."""
+
+    aliases = ("X",)
 
     def infer(self, x: VarType, like: VarType) -> VarType:
         return VarType(like.shape, x.dtype)
@@ -168,7 +170,6 @@ class Transpose(Op):
 class Reverse(Op):
     """X, backwards along each of `axis`."""
 
-    aliases = True
     axis: tuple[int, ...]
 
     def infer(self, x: VarType) -> VarType:
@@ -177,7 +178,7 @@ class Reverse(Op):
         return VarType(x.shape, x.dtype)
 
     def kernel(self, x: Array) -> Array:
-        return np.ascontiguousarray(np.flip(x, self.axis))
+        return np.flip(x, self.axis).copy()
 
     def grad(self, b: Builder, x: Var, out: Var, d_out: Var) -> Var:
         return b.emit("reverse", d_out, axis=self.axis)
