@@ -120,7 +120,7 @@ def _within_norm(tensors: Sequence[Variable], limit: float, name: str | None = N
     squares = [_in(max(dtypes), emit("squared_l2_norm", x)) for x in tensors]
     total = squares[0] if len(squares) == 1 else emit("sum", squares)
     # A norm within the limit counts as the limit, which also keeps the root's gradient finite.
-    excess = emit("elementwise_max", total * limit**-2, emit("fill_constant", dtype=total.dtype, value=1.0))
+    excess = emit("elementwise_max", total * limit**-2, emit("fill_any_like", total, value=1.0))
     factor = emit("rsqrt", excess)
     factors = {dtype: _in(dtype, factor) for dtype in dtypes}
     return [emit("scale_rows" if is_sparse(x) else "elementwise_mul", x, factors[x.dtype], name=name) for x in tensors]

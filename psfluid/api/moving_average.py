@@ -44,7 +44,7 @@ class ExponentialMovingAverage:
             emit("increment", self._count, out=self._count)
             if self._thres_steps is not None:
                 steps = self._thres_steps.astype("float32")
-                limit = emit("fill_constant", value=self._limit)
+                limit = emit("fill_any_like", steps, value=self._limit)
                 emit("elementwise_min", (steps + 1) / (steps + 10), limit, out=self._decay)
             for parameter, average in self._averages:
                 emit("moving_average", parameter, self._decay, average, out=average)

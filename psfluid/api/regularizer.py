@@ -1,6 +1,5 @@
 """Weight decay, which an optimizer adds to a gradient after clipping it."""
 
-from numbers import Real
 from typing import ClassVar
 
 from psfluid.api.variable import Variable
@@ -12,8 +11,6 @@ class WeightDecayRegularizer:
     l1: ClassVar[bool]
 
     def __init__(self, regularization_coeff: float = 0.0) -> None:
-        if not isinstance(regularization_coeff, Real):
-            raise TypeError(f"regularization_coeff must be a number, not {regularization_coeff!r}")
         self._regularization_coeff = float(regularization_coeff)
 
     def added_to(self, gradient: Variable, parameter: Variable, lazy_mode: bool) -> Variable:

@@ -2,11 +2,13 @@
 
 A formula is a plain function `(gradient, *state, *numbers) -> new state`, written with arithmetic and NumPy's ufuncs.
 On the host it is compiled for scalars into one fused loop. On a device the same function is called on arrays.
+It may call other such functions of its own module.
 Float literals would widen float32 to float64, so a formula takes its constants as `numbers`.
 """
 
 import functools
 import hashlib
+import inspect
 import marshal
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +26,7 @@ from psfluid.kernels.rows import flat_view
 Formula = Callable[..., tuple[Any, ...]]
 
 _ONE_ROW = flat_ids(np.zeros(1))
+_inline = functools.cache(register_jitable(forceinline=True, error_model="numpy"))
 
 
 def update_all(formula: Formula, state: Sequence[Array], gradient: Array, numbers: Sequence[Any]) -> None:
@@ -63,7 +66,9 @@ def _run(
 
 @functools.cache
 def _loop(formula: Formula) -> Callable[..., None]:
-    register_jitable(forceinline=True, error_model="numpy")(formula)
+    parts = [formula, *(f for f in inspect.getclosurevars(formula).globals.values() if inspect.isfunction(f))]
+    for part in parts:
+        _inline(part)
 
     def loop(state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Any) -> None:
         dim = gradient.shape[1]
@@ -77,8 +82,8 @@ def _loop(formula: Formula) -> Callable[..., None]:
                 _store(state, at, formula(*((gradient[i, j],) + _load(state, at) + numbers)))  # noqa: RUF005
 
     # Numba names the cached code after the function, and would not notice that a formula has changed.
-    code = formula.__code__
-    digest = hashlib.sha256(marshal.dumps((code.co_code, code.co_consts, code.co_names), 2)).hexdigest()
+    codes = sorted((part.__code__ for part in parts), key=lambda code: code.co_name)
+    digest = hashlib.sha256(marshal.dumps([(c.co_code, c.co_consts, c.co_names) for c in codes], 2)).hexdigest()
     loop.__qualname__ = f"{formula.__name__}_{digest[:12]}"
     # Without reference counts in the way, the inner loop vectorizes.
     return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(loop)

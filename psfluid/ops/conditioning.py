@@ -8,7 +8,8 @@ import numpy as np
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import Kind, VarType, fits
 from psfluid.kernels.device import to_device
-from psfluid.kernels.rows import add_rows, merged, take_rows
+from psfluid.kernels.rows import densified, merged, take_rows
+from psfluid.kernels.update import update_all
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import floating, same_dtype
 from psfluid.ops.values import plain
@@ -80,10 +81,8 @@ class OnRows(Op):
 class MergeSelectedRows(OnRows):
     """X with each row listed once."""
 
-    aliases = True
-
     def kernel(self, x: SelectedRows) -> SelectedRows:
-        return merged(x)
+        return merged(replace(x, distinct=False))  # always in new memory
 
 
 @operator("clip_rows")
@@ -104,6 +103,14 @@ class ScaleRows(OnRows):
 
     def kernel(self, x: SelectedRows, factor: Array) -> SelectedRows:
         return replace(x, values=x.values * factor)
+
+
+def l1_decay(param: Any, grad: Any, coeff: Any) -> tuple[Any]:
+    return (grad + coeff * np.sign(param),)
+
+
+def l2_decay(param: Any, grad: Any, coeff: Any) -> tuple[Any]:
+    return (grad + coeff * param,)
 
 
 @operator("weight_decay", ("Grad", "Param"))
@@ -127,21 +134,19 @@ class WeightDecay(Op):
         require(sparse or param.kind is not Kind.TABLE, "a hash table needs a sparse gradient")
         return grad if sparse else param
 
-    def kernel(self, grad: Any, param: Any) -> Array | SelectedRows:
+    def kernel(self, grad: Any, param: Any, *, into: Array | None = None) -> Array | SelectedRows:
         stored = isinstance(param, Table)
         require(not stored or param.height is None, "this table is read-only: train it with fluid.train")
         if not isinstance(grad, SelectedRows):
-            return self.decayed(plain(grad), plain(param))
-        if stored or self.lazy_mode:
-            grad = merged(grad)
-            rows = to_device(param.read(grad.rows), grad.values) if stored else take_rows(plain(param), grad.rows)
-            return replace(grad, values=self.decayed(grad.values, rows))
-        return add_rows(self.penalty(plain(param)), grad.rows, grad.values)
-
-    def penalty(self, weights: Array) -> Array:
-        return self.coeff * (np.sign(weights) if self.l1 else weights)
+            contiguous = into is not None and into.flags.c_contiguous
+            return self.decayed(plain(grad) if contiguous else plain(grad).copy(), plain(param))
+        if not (stored or self.lazy_mode):
+            return self.decayed(densified(grad), plain(param))
+        grad = merged(grad)
+        rows = to_device(param.read(grad.rows), grad.values) if stored else take_rows(plain(param), grad.rows)
+        return replace(grad, values=self.decayed(grad.values.copy(), rows))
 
     def decayed(self, grad: Array, weights: Array) -> Array:
-        out = self.penalty(weights)
-        out += grad
-        return out
+        """Add the decay of `weights` to `grad`, in place."""
+        update_all(l1_decay if self.l1 else l2_decay, [grad], weights, [self.coeff])
+        return grad

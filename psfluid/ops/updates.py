@@ -44,9 +44,9 @@ class Update(Op):
 
 def touched(grad: SelectedRows, state: Sequence[State]) -> tuple[Sequence[Array], np.ndarray, Array]:
     """The matrices that hold `state`, their distinct rows that `grad` has, and its values for those, beside them."""
-    grad = merged(grad)
-    if not isinstance(state[0], Table):
-        require(grad.height == len(state[0]), "Param and Grad must have the same shape")
+    grad, param = merged(grad), state[0]
+    if not isinstance(param, Table):
+        require(grad.height == len(param), "Param and Grad must have the same shape")
         return state, grad.rows, grad.values
     writable = all(isinstance(column, HashTable) and column.store is state[0].store for column in state)
     require(writable, "this table is read-only or has lost its optimizer state: train it with fluid.train")
@@ -188,13 +188,13 @@ class DecayedAdagrad(Update):
 
 def adadelta(grad: Any, param: Any, square: Any, step_square: Any, rest: Any, epsilon: Any) -> tuple[Any, Any, Any]:
     square = square + rest * (grad * grad - square)
-    step = grad * np.sqrt((step_square + epsilon) / (square + epsilon))
-    return param - step, square, step_square + rest * (step * step - step_square)
+    step_square = step_square + rest * (grad * grad * (step_square + epsilon) / (square + epsilon) - step_square)
+    return param - grad * np.sqrt((step_square + epsilon) / (square + epsilon)), square, step_square
 
 
 @update("adadelta", "AvgSquaredGrad", "AvgSquaredUpdate")
 class Adadelta(Update):
-    """Zeiler, 2012. It has no use for the rate."""
+    """Zeiler, 2012, but as in Fluid the step reads AvgSquaredUpdate after its update. It has no use for the rate."""
 
     rho: float = 0.95
     epsilon: float = 1e-6
@@ -231,15 +231,33 @@ class RmsProp(Update):
         return param, *state
 
 
-def ftrl(
-    grad: Any, param: Any, square: Any, linear: Any, rate: Any, power: Any, l1: Any, l2: Any, least: Any
-) -> tuple[Any, Any, Any]:
-    """`least` spares a weight that has had no gradient the division of zero by zero."""
-    total = square + grad * grad
-    old, new = (np.sqrt(square), np.sqrt(total)) if power == 0.5 else (square**power, total**power)
+def leader(
+    grad: Any, param: Any, linear: Any, old: Any, new: Any, rate: Any, l1: Any, l2: Any, least: Any
+) -> tuple[Any, Any]:
+    """Ftrl's weight and linear term, as the divisor of the rate goes from `old` to `new`.
+
+    `least` spares a weight that has had no gradient the division of zero by zero.
+    """
     linear = linear + grad - (new - old) / rate * param
     shrunk = np.minimum(np.maximum(linear, -l1), l1) - linear
-    return shrunk / np.maximum(new / rate + l2 + l2, least), total, linear
+    return shrunk / np.maximum(new / rate + l2 + l2, least), linear
+
+
+def ftrl(
+    grad: Any, param: Any, square: Any, linear: Any, rate: Any, l1: Any, l2: Any, least: Any, power: Any
+) -> tuple[Any, Any, Any]:
+    total = square + grad * grad
+    param, linear = leader(grad, param, linear, square**power, total**power, rate, l1, l2, least)
+    return param, total, linear
+
+
+def ftrl_by_roots(
+    grad: Any, param: Any, square: Any, linear: Any, rate: Any, l1: Any, l2: Any, least: Any, power: Any
+) -> tuple[Any, Any, Any]:
+    """The usual power of 0.5: square roots vectorize, and powers do not."""
+    total = square + grad * grad
+    param, linear = leader(grad, param, linear, np.sqrt(square), np.sqrt(total), rate, l1, l2, least)
+    return param, total, linear
 
 
 @update("ftrl", "Squared", "Linear")
@@ -251,7 +269,8 @@ class Ftrl(Update):
     lr_power: float = -0.5
 
     def kernel(self, param: State, grad: Any, rate: Array, square: State, linear: State) -> tuple[State, State, State]:
-        self.apply(ftrl, grad, [param, square, linear], number(rate), -self.lr_power, self.l1, self.l2, 1e-12)
+        formula = ftrl_by_roots if self.lr_power == -0.5 else ftrl
+        self.apply(formula, grad, [param, square, linear], number(rate), self.l1, self.l2, 1e-12, -self.lr_power)
         return param, square, linear
 
 

@@ -64,7 +64,7 @@ class MovingAverage(Update):
 
     consumes = ("Average",)
 
-    def infer(self, param: VarType, decay: VarType, *state: VarType) -> VarType:  # type: ignore[override]
+    def infer(self, param: VarType, decay: VarType, *state: VarType) -> VarType:
         require(decay.size in (1, None), "Decay must be one number")
         return _alike(param, *state)
 

@@ -73,21 +73,22 @@ def _step(begin: int = 0) -> Variable:
     return autoincreased_step_counter(_COUNTER, begin).astype("float64")
 
 
-def _exact(value: Any) -> Variable:
+def _exact(value: Any, like: Variable) -> Variable:
     if isinstance(value, Variable):
         return value.astype("float64")
-    return emit("fill_constant", dtype="float64", value=float(value))
+    return emit("fill_any_like", like, value=float(value))
 
 
-def _length(steps: Any, name: str) -> Variable:
+def _length(steps: Any, name: str, like: Variable) -> Variable:
     if not isinstance(steps, Variable) and not steps > 0:
         raise ValueError(f"{name} must be above 0, not {steps}")
-    return _exact(steps)
+    return _exact(steps, like)
 
 
 def _periods(steps: Any, whole: bool, name: str = "decay_steps") -> Variable:
     """How many times `steps` steps have passed."""
-    periods = _step() / _length(steps, name)
+    step = _step()
+    periods = step / _length(steps, name, step)
     return emit("floor", periods) if whole else periods
 
 
@@ -96,7 +97,7 @@ def _rate(factor: Variable, learning_rate: Rate) -> Variable:
 
 
 def _until(step: Variable, boundary: float, before: Rate, after: Rate) -> Variable:
-    early = emit("less_than", step, _exact(boundary)).astype("float64")
+    early = emit("less_than", step, _exact(boundary, step)).astype("float64")
     return early * before + (1 - early) * after
 
 
@@ -109,7 +110,8 @@ def _kept(rate: Variable, name: str, dtype: Any) -> Variable:
 @_schedule
 def exponential_decay(learning_rate: Rate, decay_steps: int, decay_rate: float, staircase: bool = False) -> Variable:
     """`learning_rate * decay_rate ** (step / decay_steps)`. With `staircase`, the quotient is rounded down."""
-    return _rate(emit("elementwise_pow", _exact(decay_rate), _periods(decay_steps, staircase)), learning_rate)
+    periods = _periods(decay_steps, staircase)
+    return _rate(emit("elementwise_pow", _exact(decay_rate, periods), periods), learning_rate)
 
 
 @_schedule
@@ -129,12 +131,13 @@ def polynomial_decay(
     learning_rate: Rate, decay_steps: int, end_learning_rate: float = 0.0001, power: float = 1.0, cycle: bool = False
 ) -> Variable:
     """Falls to `end_learning_rate` at `decay_steps` and stays there, or with `cycle`, at each multiple of that."""
-    periods, one = _periods(decay_steps, whole=False), _exact(1)
+    periods = _periods(decay_steps, whole=False)
+    one = _exact(1, periods)
     if cycle:
         done = periods / emit("elementwise_max", emit("ceil", periods), one)
     else:
         done = emit("elementwise_min", periods, one)
-    left = emit("elementwise_pow", 1 - done, _exact(power))
+    left = emit("elementwise_pow", 1 - done, _exact(power, done))
     return (left * (learning_rate - end_learning_rate) + end_learning_rate).astype("float32")
 
 
@@ -143,7 +146,8 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Varia
     """The value of the first boundary that the step is below, or else the last value."""
     if len(values) != len(boundaries) + 1:
         raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}")
-    step, rate = _step(), _exact(values[-1])
+    step = _step()
+    rate = _exact(values[-1], step)
     for boundary, value in reversed(list(zip(boundaries, values, strict=False))):
         rate = _until(step, boundary, value, rate)
     return _kept(rate, "learning_rate", "float32")
@@ -153,14 +157,15 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Varia
 def noam_decay(d_model: int, warmup_steps: int, learning_rate: Rate = 1.0) -> Variable:
     """Rises in a line until `warmup_steps`, then falls as `1 / sqrt(d_model * step)`: Vaswani and others, 2017."""
     step = _step(begin=1)
-    later = emit("elementwise_max", step, _length(warmup_steps, "warmup_steps"))
+    later = emit("elementwise_max", step, _length(warmup_steps, "warmup_steps", step))
     return _rate(step / later * emit("rsqrt", later * d_model), learning_rate)
 
 
 @_schedule
 def cosine_decay(learning_rate: Rate, step_each_epoch: int, epochs: int) -> Variable:
     """Half a cosine wave that falls to zero over `epochs`, and is level within each."""
-    done = _periods(step_each_epoch, whole=True, name="step_each_epoch") / _length(epochs, "epochs")
+    epoch = _periods(step_each_epoch, whole=True, name="step_each_epoch")
+    done = epoch / _length(epochs, "epochs", epoch)
     return _rate((emit("cos", done * math.pi) + 1) * 0.5, learning_rate)
 
 
