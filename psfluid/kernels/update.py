@@ -66,7 +66,10 @@ def _run(
 
 @functools.cache
 def _loop(formula: Formula) -> Callable[..., None]:
-    parts = [formula, *(f for f in inspect.getclosurevars(formula).globals.values() if inspect.isfunction(f))]
+    parts: list[Formula] = [
+        formula,
+        *(f for f in inspect.getclosurevars(formula).globals.values() if inspect.isfunction(f)),
+    ]
     for part in parts:
         _inline(part)
 
