@@ -16,6 +16,7 @@ def sliced(
     """A range of each of `axes`. Those in `dropped` are indexed by their start."""
     given = {"starts": starts, "ends": ends} | ({} if strides is None else {"strides": strides})
     bounds = {name: integers(argument) for name, argument in given.items()}
+    known: dict[str, Any] = {name: bound.known for name, bound in bounds.items()}
     return emit(
         "slice" if strides is None else "strided_slice",
         x,
@@ -23,7 +24,7 @@ def sliced(
         axes=list(axes),
         infer_flags=list(map(min, *(bound.flags for bound in bounds.values()))),
         decrease_axis=list(dropped),
-        **{name: bound.known for name, bound in bounds.items()},
+        **known,
     )
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
-from psfluid.kernels.special import erf
+from psfluid.kernels.axes import extreme
+from psfluid.kernels.special import erf, exp, expm1, sigmoid, softplus, tanh
 from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator
 from psfluid.ops.shapes import axis_of, floating
-
 
 # Hendrycks and Gimpel's approximation of the normal distribution, as the argument of a sigmoid.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -26,25 +26,9 @@ class Activation(Op):
         return floating(x)
 
 
-def sigmoid(x: Array) -> Array:
-    """1 / (1 + exp(-x)), without overflow and accurate in both tails."""
-    out = np.negative(x)
-    with np.errstate(over="ignore"):  # infinity gives the right answer, 0
-        np.exp(out, out=out)
-    out += 1
-    return np.divide(1, out, out=out)
-
-
-def softplus(x: Array) -> Array:
-    """log(1 + exp(x)), without overflow."""
-    out = np.log1p(np.exp(-np.abs(x)))
-    out += np.maximum(x, 0)
-    return out
-
-
 def log_softmax(x: Array, axis: int) -> Array:
-    shifted = x - x.max(axis, keepdims=True)
-    return shifted - np.log(summed(np.exp(shifted), (axis % x.ndim,)))
+    shifted = x - extreme(x, (axis % x.ndim,))
+    return shifted - np.log(summed(exp(shifted), (axis % x.ndim,)))
 
 
 def softmax_gradient(out: Array, d_out: Array, axis: int) -> Array:
@@ -58,7 +42,7 @@ class Relu(Activation):
     """max(X, 0)."""
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
-        return np.maximum(x, 0, out=into)
+        return x.clip(0, np.inf, out=into)  # twice as fast as `maximum`, which does not vectorize a scalar operand
 
     def backward(self, d_out: Array, out: Array, *, into: Array | None = None) -> Array:
         return np.multiply(d_out, out > 0, out=into)
@@ -68,11 +52,11 @@ class Relu(Activation):
 class Sigmoid(Activation):
     """1 / (1 + exp(-X))."""
 
-    def kernel(self, x: Array) -> Array:
-        return sigmoid(x)
+    def kernel(self, x: Array, *, into: Array | None = None) -> Array:
+        return sigmoid(x, out=into)
 
     def backward(self, d_out: Array, out: Array) -> Array:
-        return d_out * out * (1 - out)
+        return (1 - out) * out * d_out
 
 
 @operator("tanh")
@@ -80,10 +64,10 @@ class Tanh(Activation):
     """The hyperbolic tangent."""
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
-        return np.tanh(x, out=into)
+        return tanh(x, out=into)
 
     def backward(self, d_out: Array, out: Array) -> Array:
-        return d_out * (1 - out * out)
+        return (1 - out * out) * d_out
 
 
 @operator("square")
@@ -154,10 +138,10 @@ class ScaledTanh(Activation):
     scale_b: float = 1.7159
 
     def kernel(self, x: Array) -> Array:
-        return np.tanh(x * self.scale_a) * self.scale_b
+        return tanh(x * self.scale_a) * self.scale_b
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        return (1 - np.square(np.tanh(x * self.scale_a))) * d_out * (self.scale_a * self.scale_b)
+        return (1 - np.square(tanh(x * self.scale_a))) * d_out * (self.scale_a * self.scale_b)
 
 
 @operator("tanh_shrink")
@@ -165,10 +149,10 @@ class TanhShrink(Activation):
     """X - tanh(X)."""
 
     def kernel(self, x: Array) -> Array:
-        return x - np.tanh(x)
+        return x - tanh(x)
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        return np.square(np.tanh(x)) * d_out
+        return np.square(tanh(x)) * d_out
 
 
 @operator("elu")
@@ -178,10 +162,10 @@ class Elu(Activation):
     alpha: float = 1.0
 
     def kernel(self, x: Array) -> Array:
-        return np.expm1(np.minimum(x, 0)) * self.alpha + np.maximum(x, 0)
+        return expm1(x.clip(-np.inf, 0)) * self.alpha + x.clip(0, np.inf)
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        return (np.exp(np.minimum(x, 0)) * self.alpha * (x <= 0) + (x > 0)) * d_out
+        return (exp(x.clip(-np.inf, 0)) * self.alpha * (x <= 0) + (x > 0)) * d_out
 
 
 @operator("selu")
@@ -218,10 +202,10 @@ class Mish(Activation):
     """X * tanh(softplus(X))."""
 
     def kernel(self, x: Array) -> Array:
-        return np.tanh(softplus(x)) * x
+        return tanh(softplus(x)) * x
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        gate = np.tanh(softplus(x))
+        gate = tanh(softplus(x))
         return ((1 - gate * gate) * sigmoid(x) * x + gate) * d_out
 
 
@@ -244,7 +228,7 @@ class Gelu(Activation):
         if self.approximate:
             density = (x * x * (3 * _CUBIC) + _LINEAR) * chance * (1 - chance)
         else:
-            density = np.exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+            density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
         return (density * x + chance) * d_out
 
 
@@ -259,8 +243,8 @@ class Softmax(Op):
         return floating(x)
 
     def kernel(self, x: Array) -> Array:
-        out = x - x.max(self.axis, keepdims=True)
-        np.exp(out, out=out)
+        out = x - extreme(x, (self.axis % x.ndim,))
+        exp(out, out=out)
         out /= summed(out, (self.axis % x.ndim,))
         return out
 
@@ -276,4 +260,4 @@ class LogSoftmax(Softmax):
         return log_softmax(x, self.axis)
 
     def backward(self, d_out: Array, out: Array) -> Array:
-        return d_out - np.exp(out) * summed(d_out, (self.axis % out.ndim,))
+        return d_out - exp(out) * summed(d_out, (self.axis % out.ndim,))

@@ -9,7 +9,7 @@ import numpy as np
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
-from psfluid.kernels.special import erf
+from psfluid.kernels.special import erf, exp
 from psfluid.ops.activations import Activation
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
@@ -28,7 +28,7 @@ class Ufunc(Activation):
 class Exp(Ufunc):
     """e to the power X."""
 
-    function = np.exp
+    function = exp
 
     def backward(self, d_out: Array, out: Array, *, into: Array | None = None) -> Array:
         return np.multiply(d_out, out, out=into)
@@ -147,7 +147,7 @@ class Erf(Activation):
         return erf(x)
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        return np.exp(-(x * x)) * d_out * (2 / math.sqrt(math.pi))
+        return exp(-(x * x)) * d_out * (2 / math.sqrt(math.pi))
 
 
 @operator("pow", ("X", "FactorTensor?"))

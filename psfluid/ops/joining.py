@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from psfluid.ir.tensors import Array
-from psfluid.ir.types import Dim, VarType, as_shape
+from psfluid.ir.tensors import Array, LoDTensor, offsets_of
+from psfluid.ir.types import Dim, Kind, VarType, as_shape
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.integers import resolved, resolved_one
 from psfluid.ops.shapes import agreed, axis_of, same_dtype, same_shape, shaped
+from psfluid.ops.values import plain, sequence
 
 
 def cut(x: Array, lengths: Iterable[int], axis: int) -> list[Array]:
@@ -23,30 +24,40 @@ def cut(x: Array, lengths: Iterable[int], axis: int) -> list[Array]:
 
 @operator("concat", ("X*", "AxisTensor?"))
 class Concat(Op):
-    """Join tensors along an axis."""
+    """Join tensors along an axis. Along the first, their sequences are joined too, if all have as many levels."""
 
+    raw = ("X",)
     aliases = True  # the gradients are views
     no_grad = ("AxisTensor",)
     axis: int = 0
 
     def infer(self, x: list[VarType], axis_tensor: VarType | None = None) -> VarType:
         require(len({part.rank for part in x}) == 1, "X must be one or more tensors with as many dimensions")
+        require(all(part.kind in (Kind.TENSOR, Kind.ROWS) for part in x), "X must be tensors")
         same_dtype(*x)
         if axis_tensor:
-            return shaped(x[0], [None] * x[0].rank)
+            return shaped(x[0], [None] * x[0].rank, kind=Kind.TENSOR)
         axis = axis_of(self.axis, x[0].rank)
         shape = [
             (None if None in dims else sum(dims)) if i == axis else agreed(list(dims), f"the lengths of axis {i}")
             for i, dims in enumerate(zip(*(part.shape for part in x), strict=True))
         ]
-        return shaped(x[0], shape, lod_level=x[0].lod_level if axis else 0)
+        keeps_lod = axis or all(part.lod_level == x[0].lod_level for part in x)
+        return VarType(tuple(shape), x[0].dtype, x[0].lod_level if keeps_lod else 0)
 
-    def kernel(self, x: list[Array], axis_tensor: Array | None = None) -> Array:
-        return np.concatenate(x, resolved_one(self.axis, axis_tensor))
-
-    def backward(self, x: list[Array], axis_tensor: Array | None, d_out: Array) -> list[Array]:
+    def kernel(self, x: list[Any], axis_tensor: Array | None = None) -> Array | LoDTensor:
         axis = resolved_one(self.axis, axis_tensor)
-        return cut(d_out, (part.shape[axis] for part in x), axis)
+        out = np.concatenate(list(map(plain, x)), axis)
+        if axis % out.ndim == 0 and isinstance(x[0], LoDTensor):
+            lods = [sequence(part).lod for part in x]
+            if all(len(lod) == len(lods[0]) for lod in lods):
+                levels = (np.concatenate(list(map(np.diff, level))) for level in zip(*lods, strict=True))
+                return LoDTensor(out, tuple(map(offsets_of, levels)))
+        return out
+
+    def backward(self, x: list[Any], axis_tensor: Array | None, d_out: Array) -> list[Array]:
+        axis = resolved_one(self.axis, axis_tensor)
+        return cut(d_out, (plain(part).shape[axis] for part in x), axis)
 
 
 @operator("split", ("X", "AxisTensor?", "SectionsTensorList*"), ("Out*",))
@@ -99,7 +110,7 @@ class Stack(Op):
         require(x, "X must be one or more tensors")
         same_dtype(*x)
         shape, axis = same_shape(*(part.shape for part in x)), axis_of(self.axis, x[0].rank + 1)
-        return VarType((*shape[:axis], len(x), *shape[axis:]), x[0].dtype)
+        return VarType((*shape[:axis], len(x), *shape[axis:]), x[0].dtype, x[0].lod_level if axis else 0)
 
     def kernel(self, x: list[Array]) -> Array:
         return np.stack(x, self.axis)

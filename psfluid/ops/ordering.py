@@ -1,6 +1,5 @@
 """Sorting, and finding the largest and smallest elements. Of equal elements, the first comes first."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -8,14 +7,10 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import INT64, VarType
+from psfluid.kernels.axes import ascending_order, descending_order, extreme_index, top_indices
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.integers import resolved_one
 from psfluid.ops.shapes import axis_of, shaped
-
-
-def descending(x: Array) -> Array:
-    """Keys that sort in the opposite order to `x`. Negation would overflow at an integer's extreme."""
-    return -x if x.dtype.kind == "f" else ~x
 
 
 def put_back(d_out: Array, indices: Array, x: Array, axis: int) -> Array:
@@ -28,7 +23,7 @@ def put_back(d_out: Array, indices: Array, x: Array, axis: int) -> Array:
 class ArgExtreme(Op):
     """Where along `axis` the largest, or smallest, element is."""
 
-    function: ClassVar[Callable[..., Array]]
+    largest: ClassVar[bool]
     differentiable = False
     axis: int = 0
 
@@ -37,17 +32,18 @@ class ArgExtreme(Op):
         return VarType(x.shape[:axis] + x.shape[axis + 1 :] or (1,), INT64)
 
     def kernel(self, x: Array) -> Array:
-        return type(self).function(x, self.axis, keepdims=x.ndim == 1)
+        out = extreme_index(x, self.axis % x.ndim, self.largest)
+        return out.squeeze(self.axis) if x.ndim > 1 else out
 
 
 @operator("arg_max")
 class ArgMax(ArgExtreme):
-    function = np.argmax
+    largest = True
 
 
 @operator("arg_min")
 class ArgMin(ArgExtreme):
-    function = np.argmin
+    largest = False
 
 
 @operator("argsort", ("X",), ("Out", "Indices"))
@@ -63,7 +59,7 @@ class ArgSort(Op):
         return x, replace(x, dtype=INT64)
 
     def kernel(self, x: Array) -> tuple[Array, Array]:
-        indices = np.argsort(descending(x) if self.descending else x, self.axis, kind="stable")
+        indices = (descending_order if self.descending else ascending_order)(x, self.axis)
         return np.take_along_axis(x, indices, self.axis), indices
 
     def backward(self, x: Array, indices: Array, d_out: Array) -> Array:
@@ -89,11 +85,7 @@ class TopK(Op):
         return count
 
     def kernel(self, x: Array, k: Array | None) -> tuple[Array, Array]:
-        count = self.check(resolved_one(self.k, k), x.shape[-1])
-        if count == 1:
-            indices = x.argmax(-1, keepdims=True)
-        else:
-            indices = np.argsort(descending(x), -1, kind="stable")[..., :count].copy()
+        indices = top_indices(x, self.check(resolved_one(self.k, k), x.shape[-1]))
         return np.take_along_axis(x, indices, -1), indices
 
     def backward(self, x: Array, indices: Array, d_out: Array) -> Array:

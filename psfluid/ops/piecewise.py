@@ -21,7 +21,9 @@ class Clamp(Activation):
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
         if x.dtype.kind != "f":
-            return x.clip(*(int(n) if np.isfinite(n) else None for n in self.bounds()))
+            limits = np.iinfo(x.dtype)
+            low, high = (int(min(max(n, limits.min), limits.max)) for n in self.bounds())
+            return x.clip(low, high)
         return x.clip(*self.bounds(), out=into)
 
     def backward(self, d_out: Array, out: Array, *, into: Array | None = None) -> Array:
@@ -57,17 +59,17 @@ class Relu6(Clamp):
 
 @operator("leaky_relu")
 class LeakyRelu(Activation):
-    """X where it is positive, and alpha * X elsewhere."""
+    """max(X, alpha * X)."""
 
     alpha: float = 0.02
 
     def kernel(self, x: Array) -> Array:
         out = x * self.alpha
-        return (np.maximum if self.alpha <= 1 else np.minimum)(x, out, out=out)
+        return np.maximum(x, out, out=out)
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        positive = x > 0
-        return (~positive * x.dtype.type(self.alpha) + positive) * d_out
+        whole = x > 0 if self.alpha <= 1 else x < 0
+        return (~whole * x.dtype.type(self.alpha) + whole) * d_out
 
 
 @operator("hard_sigmoid")

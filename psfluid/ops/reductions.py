@@ -8,6 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import BOOL, VarType
+from psfluid.kernels.axes import extreme, running_totals
 from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
@@ -53,6 +54,8 @@ def filled(like: Array, values: Array) -> Array:
 
 @operator("reduce_sum")
 class ReduceSum(Reduction):
+    """The sum along the axes `dim`, or all of them."""
+
     total = "sum"
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
@@ -64,6 +67,8 @@ class ReduceSum(Reduction):
 
 @operator("reduce_mean")
 class ReduceMean(Reduction):
+    """The mean along the axes `dim`, or all of them."""
+
     total = "mean"
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
@@ -77,11 +82,11 @@ class ReduceMean(Reduction):
 class Extreme(Reduction):
     """The largest or smallest elements. Each of several that tie gets the whole gradient."""
 
-    function: ClassVar[Callable[..., Array]]
+    largest: ClassVar[bool]
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
         require(all(x.shape[axis] for axis in axes), "an empty axis has no largest or smallest element")
-        return type(self).function(x, axes, keepdims=True)
+        return extreme(x, axes, self.largest)
 
     def backward(self, x: Array, out: Array, d_out: Array) -> Array:
         return (x == self.unreduced(out, x)) * self.unreduced(d_out, x)
@@ -89,16 +94,18 @@ class Extreme(Reduction):
 
 @operator("reduce_max")
 class ReduceMax(Extreme):
-    function = np.max
+    largest = True
 
 
 @operator("reduce_min")
 class ReduceMin(Extreme):
-    function = np.min
+    largest = False
 
 
 @operator("reduce_prod")
 class ReduceProduct(Reduction):
+    """The product along the axes `dim`, or all of them."""
+
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
         return x.prod(axes, x.dtype, keepdims=True)
 
@@ -147,12 +154,7 @@ class CumulativeSum(Op):
         return x
 
     def kernel(self, x: Array) -> Array:
-        out = np.zeros(x.shape, x.dtype, like=x)
-        terms, totals = (array.swapaxes(0, self.axis)[:: -1 if self.reverse else 1] for array in (x, out))
-        if self.exclusive:
-            terms, totals = terms[:-1], totals[1:]
-        np.cumsum(terms, 0, x.dtype, out=totals)
-        return out
+        return running_totals(x, self.axis % x.ndim, self.exclusive, self.reverse)
 
     def grad(self, b: Builder, x: Var, out: Var, d_out: Var) -> Var:
         return b.emit("cumsum", d_out, axis=self.axis, exclusive=self.exclusive, reverse=not self.reverse)

@@ -66,7 +66,7 @@ def _activation(type: str, x: Variable, name: str | None = None, **numbers: floa
 
 
 def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Variable:
-    """`x` where it is positive, and `alpha * x` elsewhere."""
+    """`max(x, alpha * x)`."""
     return _activation("leaky_relu", x, name, alpha=alpha)
 
 

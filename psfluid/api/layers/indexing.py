@@ -47,7 +47,7 @@ def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Vari
 def scatter(
     input: Variable, index: Variable, updates: Variable, name: str | None = None, overwrite: bool = True
 ) -> Variable:
-    """`input` with the rows `index` replaced by `updates`: by the last for each, or without `overwrite`, by their sum."""
+    """`input` with the rows `index` replaced: each by its last of `updates`, or without `overwrite`, their sum."""
     return emit("scatter", input, index, updates, overwrite=overwrite, name=name)
 
 

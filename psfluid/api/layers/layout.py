@@ -39,9 +39,8 @@ def reshape(
     `actual_shape` takes the place of `shape` when the Program runs.
     """
     lengths = integers(shape)
-    if isinstance(actual_shape, Variable) and not lengths.tensors:
-        lengths = integers(actual_shape)
-    return emit("reshape", x, lengths.tensors, shape=lengths.known, act=act, name=name)
+    tensors = lengths.tensors or ([actual_shape] if isinstance(actual_shape, Variable) else [])
+    return emit("reshape", x, tensors, shape=lengths.known, act=act, name=name)
 
 
 def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
@@ -90,7 +89,9 @@ def concat(input: Sequence[Variable] | Variable, axis: int | Variable = 0, name:
     """Join tensors, or the elements of a tensor array, along an axis."""
     parts = listed(input)
     if _is_array(parts):
-        return emit("tensor_array_to_tensor", parts[0], axis=axis, use_stack=False, name=name)[0]
+        if isinstance(axis, Variable):
+            raise NotImplementedError("a tensor array is joined along a fixed axis, not along a Variable")
+        return emit("tensor_array_to_tensor", parts[0], axis=axis, name=name)[0]
     number, tensor = integer(axis)
     return emit("concat", parts, tensor, axis=number, name=name)
 

@@ -60,7 +60,7 @@ def create_global_var(
     force_cpu: bool = False,
     name: str | None = None,
 ) -> Variable:
-    """A variable of the outermost block that starts as `value`: once if it is persistable, and otherwise in each run."""
+    """A variable of the outermost block that starts as `value`: once if it is persistable, or else in each run."""
     name, shape = name or unique_name.generate("_generated_var"), _known(shape)
     if persistable:
         return create_state(name, shape, dtype, Constant(value))
