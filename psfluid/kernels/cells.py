@@ -23,7 +23,7 @@ formula = register_jitable(error_model="numpy", fastmath={"contract"}, forceinli
 
 
 def tanh(x: Any) -> Any:
-    """NumPy's on arrays. In a compiled loop, on float32, a ratio of polynomials, which vectorizes as libm's does not."""
+    """NumPy's on arrays. In a compiled loop on float32, a ratio of polynomials: libm's does not vectorize."""
     return np.tanh(x)
 
 
@@ -45,7 +45,7 @@ def _compiled_tanh(x: Any) -> Any:
 @formula
 def activate(kind: int, x: Any) -> Any:
     """The activation numbered `kind`."""
-    if kind == SIGMOID or kind == TANH:  # noqa: SIM109
+    if kind == SIGMOID or kind == TANH:
         scale = HALF if kind == SIGMOID else ONE
         return tanh(x * scale) * scale + (ONE - scale)
     return np.maximum(x, ZERO) if kind == RELU else x
@@ -54,9 +54,9 @@ def activate(kind: int, x: Any) -> Any:
 @formula
 def through(kind: int, out: Any, d_out: Any) -> Any:
     """The gradient of an activation's input, from its output and that output's gradient."""
-    if kind == SIGMOID or kind == TANH:  # noqa: SIM109
+    if kind == SIGMOID or kind == TANH:
         return d_out * (ONE - out) * (out if kind == SIGMOID else ONE + out)
-    return d_out * (out > ZERO) if kind == RELU else d_out
+    return d_out * np.sign(out) if kind == RELU else d_out
 
 
 @formula
@@ -88,7 +88,7 @@ def lstm_cell_gradient(kinds: Any, gates: Any, peepholes: Any, c_prev: Any, c: A
 def gru_cell(kinds: Any, u: Any, candidate_sum: Any, h: Any) -> Any:
     """The candidate and the next state, from the update gate and the previous state.
 
-    `kinds` are the activations of the gates and of the candidate, and whether the gate keeps the state, not replaces it.
+    `kinds` are the activations of the gates and of the candidate, and whether an open gate keeps the old state.
     """
     c = activate(kinds[1], candidate_sum)
     return c, c + u * (h - c) if kinds[2] else h + u * (c - h)

@@ -18,7 +18,7 @@ from psfluid.kernels.segments import compilable
 def lstm(
     kinds: tuple, schedule: Schedule, gates: Array, weight: Array, bias: Array, h: Array, c: Array
 ) -> tuple[Array, Array]:
-    """Each row's hidden state and cell, starting from `h` and `c`. `gates` comes as the input, and is left as the gates."""
+    """Each row's hidden state and cell, starting from `h` and `c`. `gates` comes as the input and becomes the gates."""
     hidden, cell = (np.empty((len(gates), len(weight)), gates.dtype, like=gates) for _ in range(2))
     if compilable(gates):
         schedule.run(_forward, weight.size, (h, c), kinds, gates, as_panels(weight), bias, hidden, cell)
@@ -111,7 +111,7 @@ def _backward(
         np.empty((count, 4 * size), c0.dtype),
         np.empty(size, c0.dtype),
     )
-    kept, out = gates.reshape(len(gates), 4, size), d_sums.reshape(count, 4, size)
+    kept = gates.reshape(len(gates), 4, size)
     for time in range((lengths[0] if count else 0) - 1, -1, -1):
         running = longer_than(lengths, time)
         for s in range(running):
@@ -127,9 +127,9 @@ def _backward(
                 each, d_c[s, j] = lstm_cell_gradient(
                     kinds, each, peepholes, c_prev[j], cell[row, j], d_h[s, j], d_c[s, j]
                 )
-                out[s, 0, j], out[s, 1, j], out[s, 2, j], out[s, 3, j] = each
+                kept[row, 0, j], kept[row, 1, j], kept[row, 2, j], kept[row, 3, j] = each
             for j in range(4 * size):
-                gates[row, j] = d_sums[s, j]
+                d_sums[s, j] = gates[row, j]
         multiply(d_sums, running, panels, d_h)
     for s in range(count):
         for j in range(size):

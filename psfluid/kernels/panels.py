@@ -1,6 +1,6 @@
 """Products of a few rows with one matrix, again and again, inside a compiled loop.
 
-BLAS rearranges the matrix on every call, which for a recurrent step costs more than the product. Here that is done once.
+BLAS rearranges the matrix on every call, which for a few rows costs more than the product. Here that is done once.
 """
 
 from typing import Any

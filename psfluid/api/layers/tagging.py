@@ -27,7 +27,7 @@ def linear_chain_crf(
 def crf_decoding(
     input: Variable, param_attr: Any, label: Variable | None = None, length: Variable | None = None
 ) -> Variable:
-    """The likeliest tags under the `linear_chain_crf` parameter that `param_attr` names; with `label`, 1 where right."""
+    """The likeliest tags under the CRF parameter that `param_attr` names; with `label`, 1 where they are right."""
     name, block = ParamAttr.of(param_attr).name, default_main_program().global_block()
     if name is None or not block.has_var(name):
         raise ValueError(f"param_attr must name the parameter of a linear_chain_crf, but there is none named {name!r}")

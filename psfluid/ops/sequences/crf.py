@@ -24,7 +24,8 @@ class Chain:
         present = lengths_of(self.offsets) > 0
         self.first, self.last = self.offsets[:-1][present], self.offsets[1:][present] - 1
         self.inner = np.delete(np.arange(len(rows)), self.last)  # the steps that have a next
-        self.scores, self.moves = rows.astype(dtype, order="C"), transition[2:].astype(dtype, order="C")
+        self.scores: np.ndarray = rows.astype(dtype, order="C")
+        self.moves: np.ndarray = transition[2:].astype(dtype, order="C")
         self.scores[self.first] += transition[0]
         self.scores[self.last] += transition[1]
 

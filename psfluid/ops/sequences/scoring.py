@@ -55,7 +55,7 @@ class ChunkEval(Op):
         require(same, "Inference and Label must have sequences of the same lengths")
         found = self.chunks(ids_of(inference, seq_length, "Inference", count + 1), offsets)
         true = self.chunks(ids_of(label, seq_length, "Label", count + 1), offsets)
-        inferred, labelled, correct = counts = [np.count_nonzero(x) for x in (found, true, found * (found == true))]
+        inferred, labelled, correct = counts = [int(np.count_nonzero(x)) for x in (found, true, found * (found == true))]
         ratios = correct / max(inferred, 1), correct / max(labelled, 1), 2 * correct / max(inferred + labelled, 1)
         return *(np.array([ratio], FLOAT32) for ratio in ratios), *(np.array([n], INT64) for n in counts)
 
