@@ -1,5 +1,7 @@
 """Measures of a model. Those that accumulate do so in a test too, which is what they are for."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from psfluid.ir.tensors import Array
@@ -54,7 +56,7 @@ class Auc(Op):
 
     differentiable = False
     consumes = ("StatPos", "StatNeg")
-    merges = {"StatPosOut": "sum", "StatNegOut": "sum"}  # noqa: RUF012
+    merges: ClassVar[dict[str, str]] = {"StatPosOut": "sum", "StatNegOut": "sum"}
     num_thresholds: int = 4095
     slide_steps: int = 0
 
@@ -87,9 +89,12 @@ class Auc(Op):
 
 @operator("sliding_auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))
 class SlidingAuc(Auc):
-    """`auc` for a window. Every trainer replaces the same batch in it, so their changes must not be added up."""
+    """`auc` for a window. Every trainer replaces the same batch in it, so their changes must not be added up.
 
-    merges = {"StatPosOut": "mean", "StatNegOut": "mean"}  # noqa: RUF012
+    Their mean is rounded to whole counts, so with several trainers the earlier batches count for less.
+    """
+
+    merges: ClassVar[dict[str, str]] = {"StatPosOut": "mean", "StatNegOut": "mean"}
 
 
 @operator("ctr_metric_bundle", ("X", "Label", "Totals*"), ("Out*",))
@@ -97,7 +102,7 @@ class CtrMetricBundle(Op):
     """Add to six Totals this batch's absolute errors, squared errors, X, sigmoid(X), labels and rows."""
 
     differentiable = False
-    merges = {"Out": "sum"}  # noqa: RUF012
+    merges: ClassVar[dict[str, str]] = {"Out": "sum"}
 
     def infer(self, x: VarType, label: VarType, totals: list[VarType]) -> list[VarType]:
         same_shape(floating(x).shape, label.shape)

@@ -1,6 +1,7 @@
 """Operators that disturb their input at random: dropout and shuffling."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class ShuffleBatch(Op):
     """Move vector i along X's last axis to place ShuffleIdx[i]. Seed, if given, decides, and SeedOut is the next."""
 
     no_grad = ("Seed", "ShuffleIdx", "SeedOut")
-    merges = {"SeedOut": "mean"}  # noqa: RUF012
+    merges: ClassVar[dict[str, str]] = {"SeedOut": "mean"}
     seed: int = 0
 
     def infer(self, x: VarType, seed: VarType | None) -> tuple[VarType, VarType, VarType]:

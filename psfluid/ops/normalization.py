@@ -1,6 +1,7 @@
 """Normalization: over the batch, over each example, by running totals, and to unit length."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -66,7 +67,7 @@ class BatchNorm(Op):
     """
 
     no_grad = ("Mean", "Variance", "MomentumTensor", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance")
-    merges = {"MeanOut": "mean", "VarianceOut": "mean"}  # noqa: RUF012
+    merges: ClassVar[dict[str, str]] = {"MeanOut": "mean", "VarianceOut": "mean"}
     momentum: float = 0.9
     epsilon: float = 1e-5
     is_test: bool = False

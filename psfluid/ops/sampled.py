@@ -1,7 +1,7 @@
 """Losses over very many classes, which score each example against only a few rows of a table."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class RowLoss(Op):
     """
 
     raw = ("W", "Bias")
+    looks_up: ClassVar = {"W": "Ids", "Bias": "Ids"}
     is_sparse: bool = False
 
     def types(self, x: VarType, w: VarType, bias: VarType | None, picks: Dim) -> tuple[VarType, ...]:
@@ -68,6 +69,7 @@ class RowLossGrad(Op):
     """The gradients of `nce` and `hierarchical_sigmoid`. With `is_sparse`, the tables' are just the rows read."""
 
     raw = ("W",)
+    looks_up: ClassVar = {"W": "Ids"}
     is_sparse: bool = False
 
     def infer(self, x: VarType, w: VarType, *_: VarType) -> tuple[VarType, VarType, VarType]:

@@ -9,6 +9,7 @@ from psfluid.kernels import windows
 from psfluid.kernels.noise import random_fractions
 from psfluid.ops.definition import instantiate
 from psfluid.ops.sampled import SAMPLERS, alias_table
+from psfluid.passes.split.sides import split
 from psfluid.tables.table import Table
 from support.programs import fresh, read, started
 
@@ -143,3 +144,30 @@ def test_an_empty_batch_passes_both_ways(shape, build):
     fetches = [out, *fluid.gradients(out, x)]
     value, gradient = started().run(feed=feed, fetch_list=fetches)
     assert value.shape == (0, *out.shape[1:]) and gradient.shape == feed["x"].shape
+
+
+def batches(rank, trainers, epoch):
+    """Two batches for each trainer, of 4 and 5 examples."""
+    rng = np.random.default_rng(rank)
+    return [{"x": rng.random((4 + rank, 3), "f"), "y": rng.integers(2, size=(4 + rank, 1))} for _ in range(2)]
+
+
+@pytest.mark.parametrize(("layer", "name"), [(layers.nce, "nce_0"), (layers.hsigmoid, "hierarchical_sigmoid_0")])
+def test_sparse_losses_leave_their_tables_on_the_servers(layer, name):
+    loss = layers.mean(layer(fluid.data("x", [None, 3]), fluid.data("y", [None, 1], "int64"), 9, is_sparse=True))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    assert set(split(fluid.default_main_program().ir, loss.name).tables) == {f"{name}.w_0", f"{name}.b_0"}
+    fluid.train(loss, batches, local=True, pservers=2)
+    assert read(f"{name}.b_0").any()
+
+
+def test_totals_count_every_trainers_examples():
+    x, y = fluid.data("x", [None, 3]), fluid.data("y", [None, 1], "int64")
+    logit, clicks = layers.fc(layers.data_norm(x, summary_decay_rate=1.0), 1), layers.cast(y, "float32")
+    _, _, states = layers.auc(layers.sigmoid(logit), y)
+    *_, rows = fluid.contrib.layers.ctr_metric_bundle(logit, clicks)
+    loss = layers.reduce_sum(layers.sigmoid_cross_entropy_with_logits(logit, clicks, normalize=True))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    fluid.train(loss, batches, local=True, trainers=2)
+    assert (read(states[2].name) + read(states[3].name)).sum() == read(rows.name) == 18
+    assert read("dn.batch_size").tolist() == [1e4 + 18] * 3
