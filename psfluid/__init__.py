@@ -9,6 +9,7 @@ from psfluid.api import (
     core,
     debug,
     initializer,
+    io,
     layer_helper,
     layers,
     metrics,
@@ -26,6 +27,7 @@ from psfluid.api.environment import CUDAPlace, cpu_places, cuda_places, is_compi
 from psfluid.api.executor import Executor, global_scope, scope_guard
 from psfluid.api.feeder import DataFeeder, create_lod_tensor, create_random_int_lodtensor
 from psfluid.api.framework import in_dygraph_mode, name_scope
+from psfluid.api.io.state import load, load_program_state, save, set_program_state
 from psfluid.api.layers.dense import appending_embedding as embedding
 from psfluid.api.layers.indexing import appending_one_hot as one_hot
 from psfluid.api.layers.inputs import checked_data as data
@@ -33,6 +35,8 @@ from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
 from psfluid.api.train import train
+from psfluid.api.readers.datasets import DatasetFactory, InMemoryDataset, QueueDataset
+from psfluid.api.readers.running import FetchHandler
 from psfluid.api.variable import Variable
 from psfluid.ir.types import VarType
 from psfluid.runtime.place import CPUPlace

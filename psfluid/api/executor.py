@@ -11,6 +11,8 @@ import numpy as np
 from psfluid.api import profiler
 from psfluid.api.compiled import CompiledProgram
 from psfluid.api.program import Operator, Program, default_main_program
+from psfluid.api.readers.datasets import DatasetBase
+from psfluid.api.readers.running import FetchHandler, run_dataset, with_drawn
 from psfluid.api.variable import Variable
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.program import OpDesc, ProgramDesc, Role
@@ -89,6 +91,8 @@ class Executor:
         """
         program, compiled = _unwrapped(program)
         places = len(compiled._places or ()) if compiled else 0
+        if program.readers:
+            feed = with_drawn(program.readers, feed, places)
         feeds = _per_place(program, {} if feed is None else feed, places)
         fetches, updates = _fetched(fetch_list)
         history = self._history(program)
@@ -103,6 +107,31 @@ class Executor:
             values = runner(feeds[0], scope, Keys(seed, step))
             values = [[value] for value in values] if places and not return_merged else values
         return list(map(_as_numpy, fetches, values) if return_numpy else map(_as_tensor, values))
+
+    def train_from_dataset(
+        self,
+        program: Program | CompiledProgram | None = None,
+        dataset: DatasetBase | None = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,  # Fluid then prints timings: see `profiler`
+        fetch_list: Sequence[Any] | None = None,
+        fetch_info: Sequence[str] | None = None,
+        print_period: int = 100,
+        fetch_handler: FetchHandler | None = None,
+    ) -> None:
+        """Run `program` on each batch of `dataset` in turn, while `thread` files are read ahead."""
+
+        def run(feed: Feed, fetches: Any) -> list[Any]:
+            return self.run(_unwrapped(program)[0], feed, fetches, scope=scope, return_numpy=False)
+
+        run_dataset(run, dataset, scope or _scope, thread, fetch_list, fetch_info, print_period, fetch_handler)
+
+    def infer_from_dataset(self, program: Program | CompiledProgram | None = None, *args: Any, **kwargs: Any) -> None:
+        """`train_from_dataset`, with its arguments, but a Program that trains is replaced by its test clone."""
+        program = _unwrapped(program)[0]
+        trains = any(op.role is Role.OPTIMIZE for op in program.ir.main.ops)
+        self.train_from_dataset(program.clone(for_test=True) if trains else program, *args, **kwargs)
 
     def source(
         self,

@@ -18,6 +18,7 @@ from psfluid.ir.text import format_block, format_op, format_program
 from psfluid.ir.types import Kind, VarType, as_dtype, as_shape
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import instantiate
+from psfluid.passes import models
 from psfluid.passes.prune import for_test as without_training
 
 _API = f"{Path(__file__).parent}{os.sep}"
@@ -166,6 +167,7 @@ class Program:
         self.ir = ProgramDesc()
         self.role = Role.FORWARD  # that of the operators that are added now
         self.startup: Program | None = None  # the one that was current when an optimizer was added
+        self.readers: list[Any] = []  # the loaders that, once started, supply the feeds of a run
         self.current_block_idx = 0
         self._blocks: dict[int, Block] = {}
 
@@ -185,8 +187,8 @@ class Program:
 
     @staticmethod
     def parse_from_string(binary_str: bytes) -> "Program":
-        """The Program that was serialized. Its parameters are still parameters."""
-        return Program.wrapping(serialize.parse(binary_str))
+        """The Program that psfluid or Fluid serialized. Its parameters are still parameters."""
+        return Program.wrapping(models.parse(binary_str).program)
 
     @property
     def random_seed(self) -> int:
@@ -230,7 +232,7 @@ class Program:
     def clone(self, for_test: bool = False) -> "Program":
         """An independent copy. With `for_test`, one that never trains, whenever it is taken."""
         copy = Program.wrapping(without_training(self.ir) if for_test else self.ir.copy())
-        copy.startup = self.startup
+        copy.startup, copy.readers = self.startup, list(self.readers)
         for twin in copy.all_parameters():
             settings = vars(self.global_block().var(twin.name))
             vars(twin).update({key: value for key, value in settings.items() if key not in ("block", "desc")})

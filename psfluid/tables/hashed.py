@@ -47,6 +47,10 @@ class RowStore:
                 column.matrix[old:] = column.initial.rows(self.keys[old : self.size], column.dim, column.dtype)
         return slots
 
+    def clear(self) -> None:
+        """Forget every row."""
+        self.size, self._buckets = 0, np.zeros(bucket_count(0), np.uint32)
+
     def _make_room(self, rows: int) -> None:
         if rows > MAX_SLOTS:
             raise MemoryError(f"one process holds at most {MAX_SLOTS:,} rows of a table: use more servers")
@@ -88,6 +92,11 @@ class HashTable(Table):
         """Set the rows of these ids."""
         slots = self.store.insert(ids)
         self.matrix[slots] = rows
+
+    def reset(self) -> None:
+        """Give every stored row its initial value in these columns."""
+        for start, stop in spans(len(self), self.dim * self.dtype.itemsize):
+            self.matrix[start:stop] = self.initial.rows(self.store.keys[start:stop], self.dim, self.dtype)
 
     def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start, stop in spans(len(self), self.dim * self.dtype.itemsize):
