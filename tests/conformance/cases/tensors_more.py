@@ -53,7 +53,7 @@ layer("constants_of_runtime_shape", lambda L, x: [
 layer("random_of_runtime_shape", lambda L, x: L.shape(L.uniform_random([L.shape(x)[0], 2])), None, x=F(3, 4))
 layer("reshape_by_variables", lambda L, x: [L.reshape(x, count(L, 4, 3)), L.reshape(x, [0, count(L, 2), -1])],
       x=F(3, 4))
-layer("reshape_actual_shape", lambda L, x: L.reshape(x, [2, 6], count(L, 6, 2)), None, x=F(3, 4))
+layer("reshape_actual_shape", lambda L, x: L.reshape(x, [-1, 2], count(L, 6, 2)), None, x=F(3, 4))
 layer("slice_by_variables", lambda L, x: [L.slice(x, [1, 2], [count(L, 1), 0], [3, 2]),
                                           L.slice(x, [1], count(L, -2), count(L, 9))], x=F(2, 3, 4))
 layer("expand_by_variables", lambda L, x: [L.expand(x, [1, count(L, 2)]), L.expand(x, count(L, 2, 1))], x=F(2, 3))
