@@ -12,7 +12,7 @@ _HERE = -1
 _Node = dict[int, Any]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # not frozen only because that doubles the cost of making one
 class TensorArray:
     """A list of tensors that may have gaps. In a gradient, a gap stands for zeros.
 

@@ -15,6 +15,8 @@ from psfluid.tables.table import Table
 
 def plain(value: Any) -> Array:
     """A bare, dense array."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, LoDTensor):
         return value.data
     return densified(value) if isinstance(value, SelectedRows) else value

@@ -190,7 +190,7 @@ class _Walk:
         return name
 
     def _keep_overwritten(self, values: Iterable[str]) -> dict[str, str]:
-        """The variable that holds each forward value at the end of the block. One that is overwritten is saved first."""
+        """The variable that holds each forward value at the end of the block. An overwritten one is saved first."""
         position = {name: i + 1 for i, op in enumerate(self.forward.ops) for name in op.writes}
         names, saves = {}, defaultdict(list)
         for value in dict.fromkeys(values):

@@ -1,4 +1,4 @@
-"""Closing a sub-block: from operators that name outer variables freely to a function, and the operator that calls it."""
+"""Closing a sub-block: operators that name outer variables freely become a function, which one operator calls."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,9 +13,10 @@ from psfluid.passes.lower import lower
 
 def close(b: Builder, type: str, body: BlockDesc, condition: Var) -> None:
     """Append the `while` or `conditional_block` that runs `body`, which carries every outer variable that it writes."""
-    for name in [name for name, var in body.vars.items() if var.persistable]:  # state outlives the block's scope
-        b.program.main.vars.setdefault(name, body.vars.pop(name))
-    lowered = lower(body.ops)
+    lowered, main = lower(body.ops), b.program.main
+    for var in [var for var in body.vars.values() if var.persistable]:  # state outlives the block's scope
+        if main.vars.setdefault(var.name, body.vars.pop(var.name)) is var and var.name not in lowered.inputs:
+            write(replace(b, block=main), "no_value", var)  # nothing has initialized it
     outer = [name for name in lowered.latest if name not in body.vars]
     first = [condition.name] if getattr(definition(type), "loops", False) else []
     carried = list(dict.fromkeys([*first, *filter(lowered.is_written, outer)]))

@@ -1,4 +1,4 @@
-"""Fluid's control flow as psfluid's. There, a sub-block names outer variables freely and an array is changed in place."""
+"""Fluid's control flow as psfluid's. There, sub-blocks name outer variables freely and arrays change in place."""
 
 import itertools
 from collections.abc import Callable

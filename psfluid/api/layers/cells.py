@@ -178,7 +178,7 @@ def rnn(
         return emit("elementwise_mul", new, going, axis=0) + emit("elementwise_mul", old, 1 - going, axis=0)
 
     if initial_states is None:
-        own = {"dtype": None} if isinstance(cell, _GatedCell) else {}
+        own: dict[str, Any] = {"dtype": None} if isinstance(cell, _GatedCell) else {}
         initial_states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=int(time_major), **own)
     inputs = nested.map_structure(lambda x: directed(swapped(variable(x, "an input"))), inputs)
     if sequence_length is not None:

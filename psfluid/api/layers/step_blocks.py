@@ -106,9 +106,11 @@ class StaticRNN(_Recurrence):
             if shape is None or batch_ref is None:
                 raise ValueError("a memory needs init, or else shape and batch_ref")
             like = self._inputs.get(variable(batch_ref, "batch_ref").name, [batch_ref])[0]
-            attrs = {"input_dim_idx": ref_batch_dim_idx, "output_dim_idx": init_batch_dim_idx, "value": init_value}
+            axes: dict[str, Any] = {"input_dim_idx": ref_batch_dim_idx, "output_dim_idx": init_batch_dim_idx}
             with self._outside("memory"):
-                init = emit("fill_constant_batch_size_like", like, shape=shape, dtype=like.dtype, **attrs)
+                init = emit(
+                    "fill_constant_batch_size_like", like, shape=shape, dtype=like.dtype, value=init_value, **axes
+                )
         first = variable(init, "init")
         memory = body.var(body.builder("memory").temporary(first.desc.type).name)
         self._memories[memory.name] = first, memory

@@ -54,7 +54,7 @@ class CreateArray(Op):
 class WriteToArray(Op):
     """Array with X at position I. It grows as far as it must."""
 
-    raw = ("X", "Array", "Out")
+    raw = ("X", "I", "Array", "Out")
     no_grad = ("I",)
     aliases = True
 
@@ -77,7 +77,7 @@ class WriteToArray(Op):
 class ReadFromArray(Op):
     """The element of X at position I."""
 
-    raw = ("X",)
+    raw = ("X", "I")
     no_grad = ("I",)
     aliases = True
 
@@ -173,7 +173,7 @@ class TensorArrayToTensor(Op):
         return out, to_device(np.array(lengths, INT32), out)
 
     def backward(self, x: TensorArray, d_out: Array) -> TensorArray:
-        before = (slice(None),) * (self.axis % d_out.ndim)
+        before: Any = (slice(None),) * (self.axis % d_out.ndim)
         if self.use_stack:
             return TensorArray.of(d_out[(*before, t)] for t in range(len(x)))
         bounds = itertools.accumulate((plain(part).shape[self.axis] for part in x), initial=0)

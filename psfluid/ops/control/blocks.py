@@ -117,7 +117,7 @@ class ZeroGrad(Op):
     differentiable = False
 
     def infer(self, x: VarType) -> VarType:
-        return VarType(x.shape, x.dtype, kind=Kind.ROWS if x.kind is Kind.TABLE else x.kind)
+        return VarType(x.shape, x.dtype, kind={Kind.TABLE: Kind.ROWS, Kind.ROWS: Kind.TENSOR}.get(x.kind, x.kind))
 
     def kernel(self, x: Any, *, like: Array) -> Any:
         return zero_gradient(x, like)

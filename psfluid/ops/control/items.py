@@ -1,5 +1,6 @@
 """Choosing among the items of a tensor: its outermost sequences, or its rows if it has no LoD."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -64,7 +65,7 @@ def part_gradients(parts: Sequence[LoDTensor], items: np.ndarray, d_taken: Array
     bounds = offsets_of([len(part.data) for part in parts]).tolist()
     d_all = np.zeros((bounds[-1], *d_taken.shape[1:]), d_taken.dtype, like=d_taken)
     d_all[to_device(locate(joined_lod(parts), items)[0], d_all)] = d_taken
-    return [d_all[start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+    return [d_all[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def inverse(permutation: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Batching sequences by time step, without padding: longest first, so that each step's batch is a prefix of the last."""
+"""Batching sequences by time step, without padding: longest first, so a step's batch is a prefix of the last."""
 
 import itertools
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from psfluid.ops.control.arrays import element_of, elements
 from psfluid.ops.control.blocks import scalar
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import shaped
-from psfluid.ops.values import sequence
+from psfluid.ops.values import plain, sequence
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +115,8 @@ class LoDTensorToArray(ByRank):
         return _any_rows(x, lod_level=max(x.lod_level - rank_table.lod_level, 0), kind=Kind.ARRAY)
 
     def kernel(self, x: LoDTensor, rank_table: RankTable) -> TensorArray:
-        ordered = items.take(rank_table.within(x), rank_table.by_step)
-        return TensorArray.of(items.bare(items.span(ordered, *ends)) for ends in itertools.pairwise(rank_table.bounds))
+        ordered, steps = items.take(rank_table.within(x), rank_table.by_step), itertools.pairwise(rank_table.bounds)
+        return TensorArray.of(items.span(ordered, a, b) if ordered.lod else ordered.data[a:b] for a, b in steps)
 
     def backward(self, x: LoDTensor, rank_table: RankTable, d_out: TensorArray) -> Array:
         steps = zip(itertools.pairwise(rank_table.bounds), d_out, strict=False)
@@ -142,9 +142,10 @@ class ArrayToLoDTensor(ByRank):
         if not parts:
             levels = (offsets_of([]),) * self.lod_level
             return LoDTensor(np.zeros((0, *self.row_shape), self.dtype, like=like), rank_table.lod + levels)
-        for step, part in enumerate(parts):
-            if (have := items.count(part)) != (want := rank_table.batch_size(step)):
-                raise ValueError(f"step {step} gives {have} results for {want} sequences")
+        have, want = np.array(list(map(items.count, parts))), np.diff(rank_table.bounds)
+        if (have != want).any():
+            step = np.argmax(have != want)
+            raise ValueError(f"step {step} gives {have[step]} results for {want[step]} sequences")
         out = items.take(items.join(parts), items.inverse(rank_table.by_step))
         return LoDTensor(out.data, rank_table.lod + out.lod)
 
@@ -172,21 +173,24 @@ class ReorderByRank(ByRank):
 class ShrinkMemory(ByRank):
     """The rows or outermost sequences of X that belong to sequences longer than I."""
 
+    sequences = ()
+    raw = ("X", "RankTable", "I")
     no_grad = ("RankTable", "I")
     aliases = True
 
     def infer(self, x: VarType, rank_table: VarType, i: VarType) -> VarType:
         return _any_rows(x)
 
-    def kernel(self, x: LoDTensor, rank_table: RankTable, i: Array) -> LoDTensor | Array:
+    def kernel(self, x: LoDTensor | Array, rank_table: RankTable, i: Array) -> LoDTensor | Array:
         size = rank_table.batch_size(scalar(i, "the step"))
-        if items.count(x) < size:
-            raise ValueError(f"X has {items.count(x)} rows or sequences, but this step has {size}")
-        return items.span(x, 0, size) if x.lod else x.data[:size]
+        have = items.count(x) if isinstance(x, LoDTensor) else len(x)
+        if have < size:
+            raise ValueError(f"X has {have} rows or sequences, but this step has {size}")
+        return x if have == size else items.span(x, 0, size) if isinstance(x, LoDTensor) else x[:size]
 
-    def backward(self, x: LoDTensor, d_out: Array) -> Array:
-        if len(d_out) == len(x.data):
+    def backward(self, x: LoDTensor | Array, d_out: Array) -> Array:
+        if len(d_out) == len(plain(x)):
             return d_out
-        d_x = np.zeros(x.data.shape, d_out.dtype, like=d_out)
+        d_x = np.zeros(plain(x).shape, d_out.dtype, like=d_out)
         d_x[: len(d_out)] = d_out
         return d_x
