@@ -1,0 +1,37 @@
+"""What commands say on standard error, and how they end when something expected goes wrong."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+
+def say(text: str) -> None:
+    """Print a line that is not a result. It is never read as markup, so paths and cells stay as they are."""
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End with one message, and no traceback, on bad input, a failure of the system or a signal to stop."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed then too
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # as after `| head`, which Typer ends quietly
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        say(f"error: {_describe(error)}")
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        say("interrupted")
+        raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
