@@ -45,7 +45,7 @@ def _compiled_tanh(x: Any) -> Any:
 @formula
 def activate(kind: int, x: Any) -> Any:
     """The activation numbered `kind`."""
-    if kind == SIGMOID or kind == TANH:
+    if SIGMOID <= kind <= TANH:
         scale = HALF if kind == SIGMOID else ONE
         return tanh(x * scale) * scale + (ONE - scale)
     return np.maximum(x, ZERO) if kind == RELU else x
@@ -54,7 +54,7 @@ def activate(kind: int, x: Any) -> Any:
 @formula
 def through(kind: int, out: Any, d_out: Any) -> Any:
     """The gradient of an activation's input, from its output and that output's gradient."""
-    if kind == SIGMOID or kind == TANH:
+    if SIGMOID <= kind <= TANH:
         return d_out * (ONE - out) * (out if kind == SIGMOID else ONE + out)
     return d_out * np.sign(out) if kind == RELU else d_out
 

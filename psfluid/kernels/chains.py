@@ -1,6 +1,7 @@
 """Dynamic programming along each sequence of a batch, which is serial and so runs on the host."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from psfluid.kernels.jit import compiled
 
@@ -33,24 +34,27 @@ def messages(potentials: np.ndarray, moves: np.ndarray, offsets: np.ndarray, rev
     return arriving
 
 
+@register_jitable(fastmath={"nnan", "nsz", "reassoc"}, forceinline=True)  # a maximum vectorizes only in any order
+def _largest_sum(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    largest = a[i, 0] + b[j, 0]
+    for k in range(a.shape[1]):
+        largest = max(largest, a[i, k] + b[j, k])
+    return largest
+
+
 @compiled
 def best_paths(scores: np.ndarray, moves: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Viterbi: the tags with the highest sum of `scores[step, tag]` and `moves[tag, next]`. Overwrites `scores`."""
     tags = len(moves)
-    path, best = np.empty(len(scores), np.int64), np.empty(tags, scores.dtype)
+    path, best, arrivals = np.empty(len(scores), np.int64), np.empty(tags, scores.dtype), moves.T.copy()
     for s in range(len(offsets) - 1):
         start, stop = offsets[s], offsets[s + 1]
         for row in range(start + 1, stop):
-            best[:] = -np.inf
-            for i in range(tags):
-                score = scores[row - 1, i]
-                for j in range(tags):
-                    best[j] = max(best[j], score + moves[i, j])
             for j in range(tags):
-                scores[row, j] += best[j]
+                scores[row, j] += _largest_sum(scores, row - 1, arrivals, j)
         for row in range(stop - 1, start - 1, -1):
             for i in range(tags):
-                best[i] = scores[row, i] + moves[i, path[row + 1]] if row + 1 < stop else scores[row, i]
+                best[i] = scores[row, i] + arrivals[path[row + 1], i] if row + 1 < stop else scores[row, i]
             path[row] = best.argmax()
     return path
 
@@ -71,3 +75,21 @@ def edit_distances(a: np.ndarray, a_offsets: np.ndarray, b: np.ndarray, b_offset
                 costs[j + 1], diagonal = left, above
         distances[s] = costs[-1]
     return distances
+
+
+@compiled
+def chunk_marks(tags: np.ndarray, offsets: np.ndarray, meanings: np.ndarray) -> np.ndarray:
+    """At each chunk's first step, a positive number that stands for its length and type; elsewhere 0.
+
+    A tag's meaning is its type, and whether it opens a chunk, closes one, and counts.
+    """
+    marks = np.zeros(len(tags), np.int64)
+    for s in range(len(offsets) - 1):
+        start, stop = offsets[s], offsets[s + 1]
+        for row in range(start, stop):
+            tag, following = tags[row], tags[min(row + 1, stop - 1)]
+            type = meanings[tag, 0]
+            ends = (row + 1 == stop) | meanings[tag, 2] | meanings[following, 1] | (meanings[following, 0] != type)
+            marks[start] = ((row + 1 - start) * len(meanings) + type) * meanings[tag, 3]
+            start = row + 1 if ends else start
+    return marks

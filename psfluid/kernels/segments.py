@@ -27,6 +27,19 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
 
 
+@compiled
+def window_rows(offsets: np.ndarray, start: int, length: int) -> np.ndarray:
+    """For each row in turn, the `length` rows from `start` after it; -1 for those outside its segment."""
+    rows, at = np.empty(offsets[-1] * length, np.int64), np.uint64(0)
+    for s in range(len(offsets) - 1):
+        first, stop = offsets[s], offsets[s + 1]
+        for centre in range(first, stop):
+            for row in range(centre + start, centre + start + length):
+                rows[at] = row if first <= row < stop else -1
+                at += np.uint64(1)
+    return rows
+
+
 def inverse(permutation: np.ndarray) -> np.ndarray:
     """Where each number is in a permutation."""
     places = np.empty_like(permutation)

@@ -4,7 +4,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import FLOAT32, INT64, VarType
-from psfluid.kernels.chains import edit_distances
+from psfluid.kernels.chains import chunk_marks, edit_distances
 from psfluid.kernels.segments import lengths_of
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import ids_of, packed
@@ -36,18 +36,14 @@ class ChunkEval(Op):
         return (VarType((1,), FLOAT32),) * 3 + (VarType((1,), INT64),) * 3
 
     def chunks(self, tags: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """At each chunk's first step, a positive number that stands for its length and type; elsewhere 0."""
-        letters = SCHEMES[self.chunk_scheme]
-        types, positions = np.divmod(tags, len(letters))
-        opens, closes = (np.array([letter in kind for letter in letters])[positions] for kind in ("BS", "ES"))
-        cuts = np.ones(len(tags) + 1, bool)
-        cuts[1:-1] = opens[1:] | closes[:-1] | (types[1:] != types[:-1])
-        cuts[offsets] = True
-        edges, marks = np.flatnonzero(cuts), np.zeros(len(tags), np.int64)
-        types = types[edges[:-1]]
-        counted = ~np.isin(types, (self.num_chunk_types, *self.excluded_chunk_types))
-        marks[edges[:-1]] = (lengths_of(edges) * self.num_chunk_types + types) * counted
-        return marks
+        """Marks that are equal, and not 0, where two taggings have the same chunk."""
+        letters, skipped = SCHEMES[self.chunk_scheme], (self.num_chunk_types, *self.excluded_chunk_types)
+        meanings = [
+            (type, letter in "BS", letter in "ES", type not in skipped)
+            for type in range(self.num_chunk_types + 1)
+            for letter in letters
+        ]
+        return chunk_marks(tags, offsets, np.array(meanings, np.int64))
 
     def kernel(self, inference: LoDTensor, label: LoDTensor, seq_length: Array | None) -> tuple[Array, ...]:
         offsets, count = packed(label, seq_length, "Label")[1], self.num_chunk_types * len(SCHEMES[self.chunk_scheme])
@@ -55,7 +51,9 @@ class ChunkEval(Op):
         require(same, "Inference and Label must have sequences of the same lengths")
         found = self.chunks(ids_of(inference, seq_length, "Inference", count + 1), offsets)
         true = self.chunks(ids_of(label, seq_length, "Label", count + 1), offsets)
-        inferred, labelled, correct = counts = [int(np.count_nonzero(x)) for x in (found, true, found * (found == true))]
+        inferred, labelled, correct = counts = [
+            int(np.count_nonzero(x)) for x in (found, true, found * (found == true))
+        ]
         ratios = correct / max(inferred, 1), correct / max(labelled, 1), 2 * correct / max(inferred + labelled, 1)
         return *(np.array([ratio], FLOAT32) for ratio in ratios), *(np.array([n], INT64) for n in counts)
 

@@ -7,18 +7,10 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType, fits, product
 from psfluid.kernels.device import to_device
-from psfluid.kernels.segments import gathered, lengths_of, scattered
+from psfluid.kernels.segments import gathered, scattered, window_rows
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
 from psfluid.ops.shapes import floating, integral, same_dtype
-
-
-def window_rows(offsets: np.ndarray, start: int, length: int) -> np.ndarray:
-    """For each row in turn, the `length` rows from `start` after it; -1 for those outside its sequence."""
-    lengths, here = lengths_of(offsets), np.arange(offsets[-1])
-    rows = np.arange(start, start + length)[:, None] + here
-    rows[(rows < offsets[:-1].repeat(lengths)) | (rows >= offsets[1:].repeat(lengths))] = -1
-    return rows.T.ravel()
 
 
 @operator("sequence_conv", ("X", "Filter"))
@@ -66,6 +58,6 @@ class SequenceEnumerate(Op):
 
     def kernel(self, x: LoDTensor) -> LoDTensor:
         rows = window_rows(innermost(x), 0, self.win_size)
-        out = gathered(x.data, rows)
-        out[to_device(rows < 0, out)] = self.pad_value
+        ids = np.concatenate([x.data.reshape(-1), np.full(1, self.pad_value, x.data.dtype, like=x.data)])
+        out = ids[to_device(rows, ids)]  # -1 reads the padding
         return LoDTensor(out.reshape(len(x.data), self.win_size), x.lod)
