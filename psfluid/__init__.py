@@ -8,6 +8,7 @@ from psfluid.api import (
     contrib,
     core,
     debug,
+    evaluation,
     initializer,
     io,
     layer_helper,

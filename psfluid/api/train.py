@@ -1,7 +1,7 @@
 """`fluid.train`: one call that distributes a Program."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +9,14 @@ from typing import Any
 from psfluid.api.executor import global_scope
 from psfluid.api.program import Program, default_startup_program
 from psfluid.api.variable import Variable
+from psfluid.cluster.evaluation import Evaluation, RowMetric
 from psfluid.cluster.progress import Progress, progress_bar
-from psfluid.cluster.trainer import Source
 from psfluid.ir.program import VarDesc
 from psfluid.ir.types import Kind, fits
 from psfluid.ops.values import type_of
 from psfluid.ps.job import Job, Shape
-from psfluid.ps.starting import require_initializers
+from psfluid.ps.starting import require_initializers, run_startup
+from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
 from psfluid.tables.hashed import HashTable
@@ -28,6 +29,12 @@ class Result:
     losses: list[float]  # one per step: the joined batch's in sync and hybrid mode, else one trainer's batch's
     examples: int
     seconds: float
+    evaluations: dict[int, dict[str, float]]  # the metrics on `eval_data`, by step
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The trained model's metrics on `eval_data`."""
+        return self.evaluations.get(len(self.losses), {})
 
     def __repr__(self) -> str:
         return f"Result({len(self.losses):,} losses, examples={self.examples:,}, seconds={self.seconds:.1f})"
@@ -49,6 +56,9 @@ def train(
     address: str | None = None,
     local: bool = False,
     shared_memory: bool = True,
+    eval_data: Any = None,
+    metrics: Mapping[str, RowMetric | Variable] | None = None,
+    eval_steps: int | None = None,
     place: Place | None = None,
     progress: bool | Callable[[Progress], None] = False,
     stall_seconds: float = 600.0,
@@ -75,6 +85,9 @@ def train(
     unseen = {name: table.initial for name, table in given.items() if isinstance(table, HashTable)}
     job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63), frozenset(given), unseen)
     require_initializers(job)
+    if eval_data is None and (metrics or eval_steps):
+        raise ValueError("metrics and eval_steps need eval_data")
+    evaluation = None if eval_data is None else _evaluation(program, eval_data, {"loss": loss, **(metrics or {})})
 
     rows = getattr(source, "rows", None)
     state = Progress(epochs, None if rows is None else rows * epochs)
@@ -90,10 +103,24 @@ def train(
 
             cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory))
         # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
-        trained = Driver(job, cluster, state, report, None if local else stall_seconds).run(given)
-    for name, value in trained.items():
+        trained = Driver(job, cluster, state, report, None if local else stall_seconds, evaluation, eval_steps).run(
+            given
+        )
+    # The Scope is to be as if the startup Program had run there, for Programs that use more than training does.
+    started = {name for op in startup.main.ops for name in op.writes if startup.main.vars[name].persistable}
+    for name, value in (
+        run_startup(job, [n for n in started - trained.keys() if scope.get(n) is None]) | trained
+    ).items():
         scope.put(name, value)
-    return Result(state.losses, state.examples, state.seconds)
+    return Result(state.losses, state.examples, state.seconds, state.evaluations)
+
+
+def _evaluation(program: Program, data: Any, metrics: Mapping[str, Any]) -> Evaluation:
+    for name, metric in metrics.items():
+        if not isinstance(metric, RowMetric | Variable):
+            raise TypeError(f"the metric {name!r} must be a Variable or come from fluid.evaluation, but is {metric!r}")
+    named = {name: metric.name if isinstance(metric, Variable) else metric for name, metric in metrics.items()}
+    return Evaluation(program.ir, _as_source(data), named)
 
 
 def _as_source(data: Any) -> Source:

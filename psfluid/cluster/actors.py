@@ -5,10 +5,11 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from psfluid.cluster.ray_session import RaySession
-from psfluid.cluster.trainer import Source, TrainerLoop
+from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
 from psfluid.ps.transport import GrpcConnection, Server
+from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
 

@@ -8,11 +8,12 @@ from typing import Any
 from greenlet import getcurrent, greenlet
 
 from psfluid.cluster.cluster import POLL_SECONDS
-from psfluid.cluster.trainer import Source, TrainerLoop
+from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
 from psfluid.ps.message import Connection
 from psfluid.ps.transport.local import LocalHub
+from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
 

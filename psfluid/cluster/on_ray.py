@@ -13,16 +13,13 @@ import ray
 from psfluid.cluster.actors import ParameterServer, Trainer
 from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.ray_session import RaySession, ray_session
-from psfluid.cluster.trainer import Source
 from psfluid.ps.job import Job
 from psfluid.ps.message import Connection
 from psfluid.ps.transport import GrpcConnection
+from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
 PLACEMENT_SECONDS = 300.0
-
-# Left alone, glibc gives a step's large arrays back to the system, and the next step pays to fault them in again.
-_ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824"}
 
 
 @contextmanager
@@ -30,8 +27,7 @@ def ray_cluster(
     job: Job, data: Source, place: Place | None, address: str | None, shared_memory: bool
 ) -> Iterator["RayCluster"]:
     """Start the actors, and see that none outlives the `with`."""
-    env = {name: value for name, value in _ALLOCATOR.items() if name not in os.environ}
-    with ray_session(address, job.shape.trainers + job.shape.servers, env) as session:
+    with ray_session(address, job.shape.trainers + job.shape.servers) as session:
         cluster = RayCluster(session, shared_memory)
         try:
             cluster.start(job, data, place)
@@ -112,7 +108,7 @@ def _gather(
             except ray.exceptions.RayTaskError as failure:
                 # The user's own exception, so that it is caught as it would be in one process.
                 error = failure.cause
-                error.add_note(f"It was raised in {names[reference]}:\n{failure.traceback_str}")
+                error.add_note(f"It was raised in {names[reference]}:\n{failure}")
                 raise error from None
             except ray.exceptions.RayActorError as failure:
                 raise ConnectionError(f"{names[reference]} died") from failure

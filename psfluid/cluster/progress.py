@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,9 @@ class Progress:
     examples_per_second: float = 0.0
     losses: list[float] = field(default_factory=list)
     rows: dict[str, int] = field(default_factory=dict)  # of each hash table
+    # For each one with a policy: the ids that are "waiting", and the rows "admitted", "expired" and "evicted" so far.
+    turnover: dict[str, dict[str, int]] = field(default_factory=dict)
+    evaluations: dict[int, dict[str, float]] = field(default_factory=dict)  # the metrics, by step
 
     @property
     def seconds_left(self) -> float | None:
@@ -35,6 +39,7 @@ class Progress:
             f"{self.examples_per_second:,.0f} examples/s",
             f"loss {sum(recent) / len(recent):.4f}" if recent else "starting",
             f"{sum(self.rows.values()):,} rows" if self.rows else "",
+            *(f"{count:,} {key}" for key, count in sum(map(Counter, self.turnover.values()), Counter[str]()).items()),
             "" if left is None else f"{int(left) // 60}:{int(left) % 60:02} left",
         ]
         return "  ".join(filter(None, parts))

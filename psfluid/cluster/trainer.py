@@ -1,17 +1,17 @@
 """A trainer's loop over its data. It is the same in a Ray actor and in the driver's own thread."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 
+import numpy as np
+
+from psfluid.cluster.evaluation import Evaluation, Measurements
 from psfluid.ps.client import Dial
 from psfluid.ps.geo import GeoWorker
 from psfluid.ps.job import Job
-from psfluid.ps.worker import Feed, Worker
+from psfluid.ps.worker import Feed, Source, Worker
 from psfluid.runtime.place import Place
-
-Source = Callable[[int, int, int], Iterable[Feed]]
-"""Gives one trainer's batches of one epoch, as `source(rank, trainers, epoch)`."""
 
 
 class TrainerLoop:
@@ -38,6 +38,17 @@ class TrainerLoop:
             worker.push(self._upcoming)
         worker.rest()
         return not self._upcoming
+
+    def prepare(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
+
+    def measure(self) -> Measurements:
+        """Run the test Program on this trainer's share of the evaluation data."""
+        batches = batches_of(self._evaluation.data, self.worker.rank, self.worker.job.shape.trainers, 0)
+        return self._evaluation.measure(self.worker, batches)
+
+    def conclude(self, totals: dict[str, np.ndarray]) -> dict[str, float]:
+        return self._evaluation.conclude(self.worker, totals)
 
     def finish(self) -> None:
         self.worker.leave()

@@ -19,7 +19,7 @@ from psfluid.tables.table import Table
 class Lookup(Op):
     """The row of W for each id. W is a matrix, or any `Table`, which may be in another process.
 
-    The id `padding_idx`, unless that is -1, reads as zeros and learns nothing.
+    The id `padding_idx`, unless that is -1, reads as zeros.
     """
 
     raw = ("W",)
@@ -48,7 +48,9 @@ class Lookup(Op):
 
     def grad(self, b: Builder, ids: Var, w: Var, out: Var, d_out: Var) -> tuple[None, Var]:
         hashed, height = w.type.kind is Kind.TABLE, w.type.shape[0]
-        attrs = {"is_sparse": self.is_sparse or hashed, "padding_idx": self.padding_idx, "height": height or -1}
+        # As in Fluid, a sized table's sparse gradient includes the padding row, which no lookup ever shows.
+        padding = -1 if self.is_sparse and height else self.padding_idx
+        attrs = {"is_sparse": self.is_sparse or hashed, "padding_idx": padding, "height": height or -1}
         # The gradient reads the table only to learn a height that its type does not give.
         return None, b.emit("lookup_table_grad", ids, d_out, None if hashed or height else w, **attrs)
 

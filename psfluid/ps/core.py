@@ -14,7 +14,7 @@ from psfluid.ops.lookup import within
 from psfluid.ps import merging
 from psfluid.ps.job import Job
 from psfluid.ps.message import Message
-from psfluid.ps.protocol import DRIVER, IDS, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
+from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
 from psfluid.ps.rules import Apply, Effect, Part
 from psfluid.ps.shard import Shard
 
@@ -68,7 +68,8 @@ class Core:
         """Refuse a request before it changes anything."""
         types, tensors = self.shard.types, message.tensors
         for name, ids in (under(WANT, tensors) | under(IDS, tensors)).items():
-            if name not in self.job.split.by_row or name not in types or ids.dtype != np.int64 or ids.ndim != 1:
+            is_table = name in self.job.split.by_row or (message.kind == "load" and name in self.shard.ledgers)
+            if not is_table or name not in types or ids.dtype != np.int64 or ids.ndim != 1:
                 raise ValueError(f"{name[:200]!r} is no table, or its ids are not a vector of int64")
             within(ids, types[name].shape[0])
         for name, value in under(VALUE, tensors).items():
@@ -120,6 +121,9 @@ class Core:
         yield from self._proceed()
 
     def _on_load(self, peer: int, message: Message) -> Replies:
+        for name in self.shard.types if message.numbers else ():
+            if numbers := under(name + NUMBER, message.numbers):
+                self.shard.resume(name, numbers)
         for name, values in under(VALUE, message.tensors).items():
             self.shard.write(name, message.tensors.get(IDS + name), values)
         yield peer, Message("loaded")
@@ -138,6 +142,10 @@ class Core:
         self._pause_at = message.numbers.get("pause_at", self._pause_at)
         losses, self._losses = self._losses or [], []
         rows = {ROWS + name: len(self.shard.state[name]) for name in self.job.split.by_row if name in self.shard.state}
+        for name, ledger in self.shard.ledgers.items():
+            rows[ROWS + name] = len(ledger)
+            rows |= {name + NUMBER + key: number for key, number in ledger.numbers.items()}
+            rows |= {name + COUNT + key: count for key, count in ledger.counts.items()}
         awaited = self._owing or self.rule.active - self._pushes.keys() - self._joins.keys()
         tensors = {"losses": np.array(losses, np.float64), "awaited": np.array(sorted(awaited), np.int64)}
         yield peer, Message("status", self.step, {"examples": self.examples, **rows}, tensors)

@@ -9,6 +9,7 @@ import numpy as np
 from psfluid.ir.types import Kind, VarType, as_dims
 from psfluid.passes.split import Split
 from psfluid.tables.buckets import buckets_of
+from psfluid.tables.ledger import LEDGER, Ledger
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,20 @@ class Rows:
 Cut = Slices | Rows
 
 
-def cuts_of(split: Split, servers: int) -> dict[str, Cut]:
-    """The cut of all state and of every pushed value."""
+def types_of(split: Split) -> dict[str, VarType]:
+    """The type of all state, of every pushed value, and of the ledger that each hash table may have."""
+    ledger = VarType((None, Ledger.dim), Ledger.dtype, kind=Kind.TABLE)
     types = {name: split.server.main.vars[name].type for name in [*split.state, *split.pushed]}
+    return types | {name + LEDGER: ledger for name in split.state if types[name].kind is Kind.TABLE}
+
+
+def cuts_of(split: Split, servers: int) -> dict[str, Cut]:
+    """The cut of all that has a type in `types_of`."""
     return {
         name: Rows(type.shape[0], as_dims(type.shape)[1], servers)
-        if name in split.by_row
+        if name.removesuffix(LEDGER) in split.by_row
         else Slices(as_dims(type.shape), servers)
-        for name, type in types.items()
+        for name, type in types_of(split).items()
     }
 
 

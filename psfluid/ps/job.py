@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from psfluid.ir.program import ProgramDesc
+from psfluid.ir.types import VarType
 from psfluid.kernels.random import Distribution
 from psfluid.passes.split import Split, split, split_geo
 from psfluid.passes.split.layout import is_norm
-from psfluid.ps.cuts import Cut, cuts_of
+from psfluid.ps.cuts import Cut, cuts_of, types_of
 from psfluid.ps.rules import Async, Hybrid, Rule, Sync
 
 MODES = ("sync", "async", "hybrid", "geo")
@@ -60,6 +61,10 @@ class Job:
     seed: int  # the startup Program's, and never 0, since all servers must draw the same numbers
     given: frozenset[str] = frozenset()  # the state that will be loaded, and so needs no starting value
     unseen: dict[str, Distribution] = field(default_factory=dict)  # a given hash table's values for new rows
+
+    @cached_property
+    def types(self) -> dict[str, VarType]:
+        return types_of(self.split)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

@@ -3,7 +3,7 @@
 | Verb | From | Carries | The reply |
 | --- | --- | --- | --- |
 | begin | a trainer | wanted ids | all served state, and those rows |
-| push | a trainer | pushed values, loss, weight, examples, wanted ids | when the rule says: new state and rows, or `norms` |
+| push | a trainer | pushed values, their weight, wanted ids | when the rule says: new state and rows, or `norms` |
 | totals | a trainer | the sums of all servers' `norms` | as for push |
 | rest | a trainer | that it has no more data for now | once every trainer rests |
 | leave | a trainer | that it will never push again | at once |
@@ -23,6 +23,8 @@ SIDE_LINE = 1 << 20
 # A tensor's name is one of these, then a variable's.
 VALUE, IDS, WANT, ROWS = "value/", "ids/", "want/", "rows/"
 VECTOR = "vector"
+# A ledger's name, one of these and a key name one of its `numbers` (in status and load) or `counts` (in status).
+NUMBER, COUNT = "/number/", "/count/"
 
 
 def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class RemoteTable(Table):
     """Reads from the rows that came with the last reply, and pulls any others when they are asked for."""
 
     def __init__(self, client: Client, name: str) -> None:
-        type = client.job.split.state[name].type
+        type = client.job.types[name]
         self.height, self.dim, self.dtype = type.shape[0], as_dims(type.shape)[1], type.dtype
         self._client, self._name = client, name
         self._ids: IdSet | None = None

@@ -22,6 +22,7 @@ from psfluid.runtime.generated import Function
 from psfluid.runtime.keys import Keys
 from psfluid.runtime.place import CPUPlace
 from psfluid.tables.hashed import HashTable
+from psfluid.tables.ledger import LEDGER, Ledger
 from psfluid.tables.table import spans
 
 
@@ -40,8 +41,12 @@ class Shard:
     def __init__(self, job: Job, index: int) -> None:
         self.job, self.index = job, index
         self.state: dict[str, Any] = dict(starting_parts(job, index))
-        variables = job.split.server.main.vars
-        self.types = {name: local_type(variables[name].type, cut, index) for name, cut in job.cuts.items()}
+        self.types = {name: local_type(job.types[name], cut, index) for name, cut in job.cuts.items()}
+        self.ledgers: dict[str, Ledger] = {  # by their table's name + LEDGER
+            name + LEDGER: table.store.ledger
+            for name, table in self.state.items()
+            if isinstance(table, HashTable) and table.bookkeeping and table.store.ledger is not None
+        }
         self._stages: dict[Part, list[_Stage]] = {}
 
     def update(self, part: Part, pushed: Callable[[str], Any]) -> Generator[np.ndarray, np.ndarray, None]:
@@ -67,14 +72,20 @@ class Shard:
 
     def write(self, name: str, rows: np.ndarray | None, values: np.ndarray) -> None:
         """Set rows of a table by their local ids, or with None, the whole part."""
-        table = self.state[name]
-        if isinstance(table, HashTable) and rows is not None:
+        table = self.ledgers[name] if name in self.ledgers else self.state[name]
+        if isinstance(table, HashTable | Ledger) and rows is not None:
             table.write(rows, values)
         else:
             table[... if rows is None else within(rows, len(table))] = values
 
+    def resume(self, ledger: str, numbers: Mapping[str, float]) -> None:
+        """Take on a ledger's numbers, before its records are written."""
+        self.ledgers[ledger] = self.state[ledger.removesuffix(LEDGER)].store.resume(numbers)
+
     def chunk(self, name: str, start: int) -> tuple[np.ndarray, np.ndarray]:
         """Some (ids, rows) of a table, from its `start`th row on. There are none past the end."""
+        if name in self.ledgers:
+            return self.ledgers[name].chunk(start)
         table, cut = self.state[name], self.job.cuts[name]
         assert isinstance(cut, Rows)
         _, count = next(spans(len(table) - start, cut.dim * table.dtype.itemsize), (0, 0))

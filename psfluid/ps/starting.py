@@ -16,6 +16,7 @@ from psfluid.runtime.keys import Keys
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.runner import Runner
 from psfluid.runtime.scope import Scope
+from psfluid.tables.memory import claimed
 from psfluid.tables.table import spans
 
 
@@ -51,9 +52,9 @@ def starting_parts(job: Job, server: int) -> Iterable[tuple[str, Any]]:
         if name in tables:
             continue
         if name in job.given:
-            yield name, np.zeros(as_dims(cut.local_shape(server)), var.type.dtype)
+            yield name, claimed(name, as_dims(cut.local_shape(server)), var.type.dtype)
         elif isinstance(cut, Rows) and name in laws:
-            part = np.empty(as_dims(cut.local_shape(server)), var.type.dtype)
+            part = claimed(name, as_dims(cut.local_shape(server)), var.type.dtype)
             for start, stop in spans(len(part), cut.dim * part.itemsize):
                 part[start:stop] = laws[name].rows(cut.ids(server, start, stop), cut.dim, part.dtype)
             yield name, part

@@ -1,6 +1,6 @@
 """A trainer's side of a step: compute on a batch, then trade the results for new parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from psfluid.runtime.runner import Runner
 from psfluid.runtime.scope import Scope
 
 Feed = Mapping[str, Any]
+Source = Callable[[int, int, int], Iterable[Feed]]
+"""Gives one trainer's batches of one epoch, as `source(rank, trainers, epoch)`."""
 
 
 class Worker:

@@ -17,6 +17,7 @@ from psfluid.passes.prune import has_effects, needed, needed_of_body
 from psfluid.passes.types import Typed, output_types
 from psfluid.runtime.generated import Function
 from psfluid.runtime.lifetimes import Lifetimes
+from psfluid.runtime.memory import keep_freed_memory
 from psfluid.runtime.place import Place
 
 Watch = Callable[[OpDesc, Callable[..., Any]], Callable[..., Any]]
@@ -43,6 +44,7 @@ class Compiler:
 
         It may overwrite the arguments in `donated`. The main block's results share memory with nothing else.
         """
+        keep_freed_memory()
         lowered = lower(block.ops if ops is None else ops, arguments)
         returned = [lowered.read(name) for name in results]
         live = needed(lowered.ops, returned, functools.partial(has_effects, self.program))

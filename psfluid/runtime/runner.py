@@ -21,10 +21,6 @@ from psfluid.runtime.keys import Keys
 from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
 
-# glibc returns freed memory to the system until it has seen a block this large freed. Without that, every step
-# faults its activations in again, page by page.
-np.empty(31 << 20, np.uint8)
-
 _REMEMBERED = 1024  # signatures of feeds and state that have passed their checks
 
 

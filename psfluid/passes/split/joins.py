@@ -43,6 +43,16 @@ def is_random(flat: Flat, op: OpDesc) -> bool:
     return any("key" in definition(inner.type).extras for inner in flat.program.walk(op))
 
 
+def removes_batch(flat: Flat, op: OpDesc, own: Collection[str]) -> bool:
+    """Whether `op` is a sum or mean that does away with the batch. `own` are the values that depend on that."""
+    if not (definition(op.type).total and op.role is Role.FORWARD and op.reads[0] in own):
+        return False
+    x = flat.vars[op.reads[0]].type
+    if all(var.type.size is not None for var in flat.feeds):  # nothing marks the batch's axis, so it is the first
+        x = replace(x, shape=(None, *x.shape[1:]))
+    return x.size is None and instantiate(op.type, op.attrs).infer(x).size is not None
+
+
 def unjoined(flat: Flat, ops: list[OpDesc]) -> Joined:
     """Each trainer by itself."""
     return Joined(ops, downstream(ops, [var.name for var in batch_feeds(flat)], lambda op: is_random(flat, op)))
@@ -71,9 +81,7 @@ def join(flat: Flat, ops: list[OpDesc], loss: str, gradients: Collection[str], s
 class _Joiner:
     def __init__(self, flat: Flat, ops: list[OpDesc]) -> None:
         self.flat, self.made_by = flat, producers(ops)
-        feeds = batch_feeds(flat)
-        self.fixed_batch = all(var.type.size is not None for var in feeds)
-        self.result = Joined([], {var.name for var in feeds})
+        self.result = Joined([], {var.name for var in batch_feeds(flat)})
         self.from_batch = unjoined(flat, ops).own
         self.collapsed: dict[str, OpDesc] = {}  # values that sum up one trainer's batch in some other way
         self.shares: dict[tuple, str] = {}
@@ -82,19 +90,11 @@ class _Joiner:
     def type(self, name: str) -> VarType:
         return self.flat.vars[name].type
 
-    def removes_batch(self, op: OpDesc, own: Collection[str]) -> bool:
-        if not (definition(op.type).total and op.role is Role.FORWARD and op.reads[0] in own):
-            return False
-        x = self.type(op.reads[0])
-        if self.fixed_batch:  # nothing marks the batch's axis, so take it to be the first
-            x = replace(x, shape=(None, *x.shape[1:]))
-        return x.size is None and instantiate(op.type, op.attrs).infer(x).size is not None
-
     def only_total(
         self, for_loss: list[OpDesc], relevant: set[OpDesc], loss: str, gradients: Collection[str]
     ) -> OpDesc | None:
         """The operator that computes the loss, if it is the one total that the gradients come from."""
-        totals = [op for op in for_loss if self.removes_batch(op, self.from_batch)]
+        totals = [op for op in for_loss if removes_batch(self.flat, op, self.from_batch)]
         if [op.writes for op in totals] != [[loss]]:
             return None
         readers = [op for op in relevant if loss in op.reads]
@@ -117,7 +117,7 @@ class _Joiner:
     def add(self, op: OpDesc, for_loss: bool) -> None:
         if for_loss and op.role is Role.FORWARD:
             self.check(op)
-        if self.removes_batch(op, self.result.own):
+        if removes_batch(self.flat, op, self.result.own):
             self.join_total(op)
         elif share := op.type.endswith("_grad") and self.shares.get(self.identity(op)):
             self.keep(self.with_share(op, share))

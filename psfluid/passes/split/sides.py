@@ -84,9 +84,10 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     )
 
 
-def count_examples(flat: Flat, ops: list[OpDesc]) -> str:
-    """Append to `ops` the counting of a batch's examples."""
-    feeds = batch_feeds(flat)
+def count_examples(flat: Flat, ops: list[OpDesc], among: list[OpDesc] | None = None) -> str:
+    """Append to `ops` the counting of a batch's examples, in the feeds that they (or those `among` them) read."""
+    read = {name for op in among or ops for name in op.reads}
+    feeds = [var for var in batch_feeds(flat) if var.name in read] or batch_feeds(flat)
     if not feeds:
         raise ValueError("the Program has no data variable, so there is nothing for trainers to share")
     # A feed may have several rows for each example, so the one with the fewest counts.

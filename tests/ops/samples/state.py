@@ -11,7 +11,9 @@ for law in ("uniform_random", "gaussian_random", "truncated_gaussian_random"):
     sample(law, shape=[2, 3])
 for sparse in (False, True):
     sample("lookup_table", values([[1], [4], [1], [0]], lod=[[3, 1]]), floats(5, 3, fixed=True), is_sparse=sparse)
-    sample("lookup_table_v2", ints(5, 4, 2), floats(5, 3, fixed=True), is_sparse=sparse, padding_idx=2)
+    sample(
+        "lookup_table_v2", ints(5, 4, 2), floats(5, 3, fixed=True), is_sparse=sparse, padding_idx=-1 if sparse else 2
+    )
 scenario(
     "lookup_table_grad",
     lambda ids, d_out: emit("lookup_table_grad", ids, d_out, padding_idx=2, height=5),

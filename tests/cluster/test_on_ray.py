@@ -1,0 +1,81 @@
+"""What only real processes can show."""
+
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import psfluid as fluid
+from support.distributed import click_batches, click_model
+
+
+def trained():
+    loss = fluid.layers.mean(click_model())
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    return loss
+
+
+def descendants():
+    return {child for child in psutil.Process().children(recursive=True) if child.status() != psutil.STATUS_ZOMBIE}
+
+
+def test_a_readers_exception_stops_the_job_with_its_traceback_and_leaves_no_process():
+    batch, before, titles = click_batches([4])[0][0], descendants(), set()
+
+    def flaky_reader(rank, trainers, epoch):
+        for step in range(10**9):
+            if rank == 1 and step == 200:
+                raise KeyError("no such column")
+            yield batch
+
+    def watch(progress):
+        titles.update(
+            child.cmdline()[0].partition(".")[0] for child in descendants() if child.name().startswith("ray::")
+        )
+
+    with pytest.raises(KeyError, match="no such column") as caught:
+        fluid.train(trained(), flaky_reader, progress=watch)
+    assert "trainer 1" in caught.value.__notes__[0]
+    assert "in flaky_reader" in caught.value.__notes__[0]
+    assert {"ray::Trainer", "ray::ParameterServer"} <= titles
+    assert descendants() <= before
+
+
+def test_a_trainer_that_makes_no_progress_is_named():
+    batch = click_batches([4])[0][0]
+
+    def stuck_reader(rank, trainers, epoch):
+        yield from [batch] * 3
+        time.sleep(600 * rank)
+        yield batch
+
+    with pytest.raises(TimeoutError, match=r"waiting for (trainer 0, )?trainer 1\."):
+        fluid.train(trained(), stuck_reader, stall_seconds=4)
+
+
+def test_fast_trainers_wait_for_a_slow_server_so_that_nothing_piles_up(tmp_path):
+    loss, sgd = fluid.layers.mean(click_model()), fluid.optimizer.SGD(0.1)
+
+    @fluid.operator("slowly")
+    class Slowly:
+        pointwise, differentiable = True, False
+
+        def kernel(self, x):
+            time.sleep(0.02)
+            with (tmp_path / "events").open("a") as events:
+                events.write("-")
+            return x
+
+    sgd.apply_gradients([(p, Slowly(g)) for p, g in sgd.backward(loss) if p.name == "fc_0.w_0"])
+    batch = click_batches([4])[0][0]
+
+    def reader(rank, trainers, epoch):
+        for _ in range(40):
+            with (tmp_path / "events").open("a") as events:
+                events.write("+")
+            yield batch
+
+    assert len(fluid.train(loss, reader, mode="async").losses) == 80
+    unapplied = np.cumsum([1 if event == "+" else -1 for event in (tmp_path / "events").read_text()])
+    assert unapplied.max() <= 2 * 2  # each trainer has one push under way, and has read one batch more
