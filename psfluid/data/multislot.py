@@ -87,7 +87,12 @@ class Rows:
         rows, fault, slot, at = kernel.parse(np.frombuffer(text, np.uint8), rules, limits, words, starts)
         if fault:
             line = first_line + text.count(b"\n", 0, at)
-            raise DataError(source, _problem(fault, slots[slot], text[at : at + 40]), line)
+            hint = (
+                "; lines must end in LF or CRLF, not CR alone"
+                if fault == kernel.GOES_ON and text[at - 1] == ord("\r")
+                else ""
+            )
+            raise DataError(source, _problem(fault, slots[slot], text[at : at + 40]) + hint, line)
         return cls(words[: starts[rows]].copy(), starts[:rows].copy())
 
     @classmethod

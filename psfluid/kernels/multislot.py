@@ -122,7 +122,7 @@ def parse(
 
 @compiled
 def by_slot(words: np.ndarray, starts: np.ndarray, slots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The values of the rows that begin at `starts`, slot after slot; where each slot begins; each row's offset in it."""
+    """The values of the rows that begin at `starts`, slot after slot; where each slot begins; the rows' offsets."""
     offsets = np.zeros((slots, len(starts) + 1), np.int64)
     for row, at in enumerate(starts):
         for slot in range(slots):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from psfluid.ir.program import OpDesc, ProgramDesc, Role, VarDesc
-from psfluid.ir.types import FLOAT32, Kind, VarType
+from psfluid.ir.program import OpDesc, ProgramDesc, Role
+from psfluid.ir.types import Kind
 from psfluid.ops.definition import definition, instantiate
 from psfluid.passes import fluid_control
 from psfluid.passes.fluid_names import ASSUMED, IGNORED, ROWS, Row, Site
@@ -40,7 +40,7 @@ def to_fluid(program: ProgramDesc) -> ProgramDesc | None:
     if copy.blocks[1:] or any(var.type.kind is not Kind.TENSOR for var in copy.main.vars.values()):
         return None
     try:
-        copy.main.ops = [_write(op, Site(copy, copy.main)) for op in copy.main.ops]
+        copy.main.ops = [step for op in copy.main.ops for step in _write(op, Site(copy, copy.main))]
     except NotImplementedError:
         return None
     return copy
@@ -48,13 +48,6 @@ def to_fluid(program: ProgramDesc) -> ProgramDesc | None:
 
 def _renamed(by_name: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in by_name.items()}
-
-
-def _declare(site: Site, op: OpDesc, slot: str) -> tuple[str]:
-    """A variable for an output that only one side has. It gets its type when the Program runs."""
-    name = f"{op.writes[0]}.{slot}"
-    site.block.vars[name] = VarDesc(name, VarType((1,), FLOAT32))
-    return (name,)
 
 
 def _read(op: OpDesc, site: Site, read: set[str]) -> OpDesc:
@@ -83,11 +76,11 @@ def _read(op: OpDesc, site: Site, read: set[str]) -> OpDesc:
             raise ValueError(f"psfluid's {fluid_type} does not make the output {slot}, which the Program uses")
     for made in ours.outputs:  # what a gradient will need
         if made.name in row.own and made.name not in ours.merges:
-            outputs[made.name] = _declare(site, op, made.name)
+            outputs[made.name] = site.declare(op, made.name)
     return OpDesc(op.type, inputs, outputs, instantiate(op.type, attrs).attrs, role)
 
 
-def _write(op: OpDesc, site: Site) -> OpDesc:
+def _write(op: OpDesc, site: Site) -> list[OpDesc]:
     ours, row = definition(op.type), ROWS.get(op.type, _REGULAR)
     inputs, outputs, attrs = dict(op.inputs), dict(op.outputs), dict(op.attrs)
     if op.role & _TRAINING or op.type in fluid_control.FLUID_OPERATORS:
@@ -100,9 +93,12 @@ def _write(op: OpDesc, site: Site) -> OpDesc:
     for slot, (_, whole) in row.vectors.items():
         if any(site.type(name).size != 1 for name in inputs.get(slot, ())):
             inputs[whole] = inputs.pop(slot)
-    outputs.update({slot: _declare(site, op, slot) for slot in row.scratch})
-    type = row.types[0] if row.types else op.type
-    op = row.write(OpDesc(type, *(_renamed(part, row.names) for part in (inputs, outputs, attrs))), site)
+    outputs.update({slot: site.declare(op, slot) for slot in row.scratch})
     # Fluid checks the type of each attribute, and Python is loose with them.
-    casts = {row.names.get(name, name): cast for name, cast in ours.attributes.items() if cast in (bool, int, float)}
-    return replace(op, attrs={name: casts[name](value) if name in casts else value for name, value in op.attrs.items()})
+    for name, value in attrs.items():
+        if ours.attributes[name] in (bool, int, float) and value is not None:
+            cast = ours.attributes[name](value)
+            attrs[name] = cast if cast == value else value
+    inputs, outputs, attrs = (_renamed(part, row.names) for part in (inputs, outputs, attrs))
+    written = row.write(OpDesc(row.types[0] if row.types else op.type, inputs, outputs, attrs), site)
+    return written if isinstance(written, list) else [written]

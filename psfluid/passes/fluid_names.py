@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc
+from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from psfluid.ir.types import DTYPE_CODES, FLOAT32, VarType, as_dtype
 
 IGNORED = frozenset(
@@ -54,8 +54,11 @@ class Site:
     def type(self, name: str) -> VarType:
         return self.program.var(self.block, name).type
 
-
-Rewrite = Callable[[OpDesc, Site], OpDesc]
+    def declare(self, op: OpDesc, slot: str) -> tuple[str]:
+        """A variable for an output that only one side has. It gets its type when the Program runs."""
+        name = f"{op.writes[0]}.{slot}"
+        self.block.vars[name] = VarDesc(name, self.type(op.writes[0]))
+        return (name,)
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,9 @@ class Row:
     assumed: Mapping[str, Any] = field(default_factory=dict)
     # For a slot of integers that lie end to end: the attribute beside it, and Fluid's slot for all in one tensor.
     vectors: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    # What is more than a name. Both see the operator in Fluid's names.
-    read: Rewrite = lambda op, site: op
-    write: Rewrite = lambda op, site: op
+    # What is more than a name. Both see Fluid's names, and `write` raises NotImplementedError if Fluid has no way.
+    read: Callable[[OpDesc, Site], OpDesc] = lambda op, site: op
+    write: Callable[[OpDesc, Site], OpDesc | list[OpDesc]] = lambda op, site: op
 
 
 def _with(op: OpDesc, *dropped: str, **attrs: Any) -> OpDesc:
@@ -88,7 +91,7 @@ def _read_constant(op: OpDesc, site: Site) -> OpDesc:
 def _write_constant(op: OpDesc, site: Site) -> OpDesc:
     value = op.attrs["value"]
     exact = int(value) if op.attrs["dtype"].kind != "f" else float(value)
-    return _with(op, str_value=repr(exact) if np.isfinite(float(value)) else "")
+    return _with(op, value=float(value), str_value=repr(exact) if np.isfinite(float(value)) else "")
 
 
 _VALUES = {np.dtype(name): f"{name.replace('float', 'fp')}_values" for name in ("bool", "float32", "int32", "int64")}
@@ -128,6 +131,16 @@ def _read_data_norm(op: OpDesc, site: Site) -> OpDesc:
     return _with(replace(op, inputs=inputs), "enable_scale_and_shift", is_test=True)
 
 
+def _write_batch_norm(op: OpDesc, site: Site) -> OpDesc:
+    """Even in a test, Fluid wants the statistics as outputs too."""
+    return replace(op, outputs={**op.outputs, "MeanOut": op.inputs["Mean"], "VarianceOut": op.inputs["Variance"]})
+
+
+def _write_log_softmax(op: OpDesc, site: Site) -> list[OpDesc]:
+    middle = site.declare(op, "Softmax")
+    return [OpDesc("softmax", op.inputs, {"Out": middle}, op.attrs), OpDesc("log", {"X": middle}, op.outputs)]
+
+
 _SHAPE = {"ShapeTensorList": ("shape", "ShapeTensor")}
 _BOUNDS = {f"{bound}TensorList": (bound.lower(), f"{bound}Tensor") for bound in ("Starts", "Ends", "Strides")}
 _Y = {"Out": "Y"}
@@ -138,6 +151,7 @@ ROWS: Mapping[str, Row] = {
     "accuracy": Row(ignored=("Out",), write=_write_accuracy),
     "assign_value": Row(read=_read_values, write=_write_values),
     "auc": Row(read=lambda op, site: replace(op, type="sliding_auc") if op.attrs.get("slide_steps") else op),
+    "batch_norm": Row(write=_write_batch_norm),
     "bpr_loss": Row(names=_Y, own=("soft_label", "ignore_index")),
     "cast": Row(ignored=("in_dtype",), write=lambda op, site: _with(op, in_dtype=site.type(op.reads[0]).dtype)),
     "chunk_eval": Row(names={"F1Score": "F1-Score"}),
@@ -169,10 +183,11 @@ ROWS: Mapping[str, Row] = {
     "flatten": Row(("flatten2",), scratch=("XShape",)),
     "gather": Row(ignored=("overwrite",)),
     "gaussian_random": Row(own=("Beside",), vectors=_SHAPE),
-    "gru": Row(scratch=("BatchResetHiddenPrev", "BatchHidden")),
-    "hierarchical_sigmoid": Row(scratch=("PreOut",), own=_SAMPLED),
+    "gru": Row(scratch=("BatchGate", "BatchResetHiddenPrev", "BatchHidden"), own=("BatchGate",)),
+    "hierarchical_sigmoid": Row(scratch=("PreOut", "W_Out"), own=_SAMPLED),
     "huber_loss": Row(scratch=("Residual",)),
     "linear_chain_crf": Row(names={"Out": "LogLikelihood"}, scratch=("Alpha", "EmissionExps", "TransitionExps")),
+    "log_softmax": Row(write=_write_log_softmax),
     "log_loss": Row(names={"X": "Predicted", "Label": "Labels", "Out": "Loss"}),
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), Row(own=("axis",))),
     "lstm": Row(scratch=("BatchGate", "BatchCellPreAct"), own=("Gates",)),
@@ -185,6 +200,7 @@ ROWS: Mapping[str, Row] = {
     ),
     "one_hot": _ONE_HOT,
     "one_hot_v2": _ONE_HOT,
+    "print": Row(write=lambda op, site: _with(op, "name")),
     "reshape": Row(("reshape2",), scratch=("XShape",), vectors={"ShapeTensor": ("shape", "Shape")}),
     "sequence_conv": Row(names={"context_length": "contextLength", "context_start": "contextStart"}),
     "sequence_mask": Row(names=_Y),
@@ -201,9 +217,15 @@ ROWS: Mapping[str, Row] = {
     "squeeze": Row(("squeeze2",), scratch=("XShape",)),
     "stack": Row(names=_Y),
     "strided_slice": Row(vectors=_BOUNDS),
+    "top_k": Row(write=lambda op, site: _with(op, k=1) if "K" in op.inputs else op),
     "transpose": Row(("transpose2",), scratch=("XShape",), ignored=("data_format",)),
     "truncated_gaussian_random": Row(own=("Beside", "ShapeTensorList")),
     "uniform_random": Row(own=("Beside",), vectors=_SHAPE),
-    "unsqueeze": Row(("unsqueeze2",), scratch=("XShape",), vectors={"AxesTensorList": ("axes", "AxesTensor")}),
+    "unsqueeze": Row(
+        ("unsqueeze2",),
+        scratch=("XShape",),
+        vectors={"AxesTensorList": ("axes", "AxesTensor")},
+        write=lambda op, site: _with(op, axes=()) if op.reads[1:] else op,
+    ),
     "unstack": Row(names=_Y),
 }

@@ -63,7 +63,7 @@ class Draft:
         try:
             for path, new in self._moves.items():
                 if os.path.lexists(path):
-                    os.rename(path, new.with_suffix(".old"))
+                    _set_aside(path, new.with_suffix(".old"))
                 os.rename(new, path)
         except BaseException:
             for path, new in self._moves.items():
@@ -79,6 +79,13 @@ class Draft:
         if path.is_dir() and not is_table(path):
             raise IsADirectoryError(f"cannot save {path}: a folder is in the way")
         return self._moves.setdefault(path, self._staging / str(len(self._moves)))
+
+
+def _set_aside(path: Path, backup: Path) -> None:
+    try:
+        os.link(path, backup, follow_symlinks=False)  # `path` stays readable until the instant it is replaced
+    except OSError:  # a folder, or a file system without links
+        os.rename(path, backup)
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def write_variables(draft: Draft, filename: Location | None, variables: list[Var
 
 
 def read_variables(dirname: Location | None, filename: Any, variables: list[VarDesc]) -> dict[str, Any]:
-    """The saved values, checked against their declarations. Without `dirname`, `filename` is a combined file's bytes."""
+    """The saved values, checked against `variables`. Without `dirname`, `filename` is a combined file's bytes."""
 
     def read(file: Any, source: object, group: list[VarDesc]) -> dict[str, Any]:
         found = read_records(file, str(source), [var.name for var in group])

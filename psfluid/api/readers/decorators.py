@@ -131,7 +131,8 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
     """The samples of all the readers, as they come. Each runs in a forked process, and sends through a pipe."""
 
     def read() -> Iterator[Any]:
-        context, children = multiprocessing.get_context("fork"), {}
+        context = multiprocessing.get_context("fork")
+        children: dict[Any, Any] = {}
         with ExitStack() as stack:
             for reader in readers:
                 ours, theirs = context.Pipe(duplex=False)

@@ -30,8 +30,8 @@ def _count(places: Any) -> int:
 class GeneratorLoader:
     """Feeds for `feed_list`, up to `capacity` batches ahead.
 
-    If `iterable`, a pass over it gives lists of one feed for each place. Otherwise, between `start` and `reset`, each run
-    of the default Program or of a later clone draws a feed, and raises EOFException when there is none.
+    If `iterable`, a pass over it gives lists of one feed for each place. Otherwise, between `start` and `reset`, each
+    run of the default Program or of a later clone draws a feed, and raises EOFException when there is none.
     """
 
     def __init__(

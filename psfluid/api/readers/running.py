@@ -1,6 +1,7 @@
 """What an Executor does with readers: drawing a run's feeds from loaders, and making a pass over a Dataset."""
 
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -59,7 +60,7 @@ def run_dataset(
     labels = fetch_info or [getattr(var, "name", var) for var in fetches]
     if len(labels) != len(fetches):
         raise ValueError(f"fetch_info has {len(labels)} labels for {len(fetches)} variables in fetch_list")
-    source, handled = dataset.source(), time.monotonic()
+    source, handled, step = dataset.source(), time.monotonic(), 0
     if thread > 0 and isinstance(source.data, Files):
         source = replace(source, data=replace(source.data, threads=thread))
     with closing(source()) as feeds:
@@ -69,8 +70,10 @@ def run_dataset(
                 print(f"batch {step}", *shown, sep="  ", flush=True)
             if fetch_handler and time.monotonic() - handled >= fetch_handler.period_secs:
                 found = {key: scope.find_var(var.name) for key, var in fetch_handler.var_dict.items()}
-                fetch_handler.handler({key: tensor and np.array(tensor) for key, tensor in found.items()})
+                fetch_handler.handler({key: np.array(tensor) if tensor else None for key, tensor in found.items()})
                 handled = time.monotonic()
+    if not step:
+        warnings.warn("nothing was run, since the Dataset's files, or its pipe command, gave no rows", stacklevel=3)
 
 
 def _text(value: Any) -> str:
