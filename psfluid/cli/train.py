@@ -12,7 +12,6 @@ from shutil import move
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Option
 from typer.core import TyperCommand
 

@@ -10,7 +10,7 @@ from psfluid.api.variable import Variable
 
 Network = Callable[[Variable, Variable], Variable]
 
-EMBEDDING_WIDTH = 16
+EMBEDDING_WIDTH = 8
 HIDDEN_WIDTHS = (128, 64)
 
 
@@ -34,7 +34,7 @@ def _vectors(ids: Variable) -> Variable:
 
 
 def _linear(ids: Variable) -> Variable:
-    weights = embedding(ids, [None, 1], param_attr=ParamAttr("weights", Constant(0), learning_rate=3))
+    weights = embedding(ids, [None, 1], param_attr=ParamAttr("weights", Constant(0)))
     return layers.reduce_sum(weights, dim=1)
 
 

@@ -17,8 +17,8 @@ from psfluid.passes.prune import for_test, needed, with_ops
 
 TABLE_RATE = 5.0
 """The tables' learning rate, as a multiple of the dense layers'."""
-PRIOR_ROWS = 1.0
-"""Adagrad starts as if each id had been seen about this often, so that one sighting cannot move a rare id far."""
+PRIOR = 0.03
+"""Where Adagrad's sums start, in units of one row's squared gradient, so that a faint gradient makes a small step."""
 FINAL_RATE = 0.05
 """The share of the dense layers' learning rate that is left at the last step."""
 
@@ -55,7 +55,7 @@ def _minimize(loss: Variable, settings: Settings, rows: int) -> None:
     for_dense = optimizer.Adam(rate)
     # The loss is a mean, so one row's gradient is 1 / update_rows of its own.
     for_tables = optimizer.Adagrad(
-        settings.lr * TABLE_RATE, epsilon=1e-12, initial_accumulator_value=PRIOR_ROWS / update_rows**2
+        settings.lr * TABLE_RATE, epsilon=1e-12, initial_accumulator_value=PRIOR / update_rows**2
     )
     pairs = for_dense.backward(loss)
     for_tables.apply_gradients([pair for pair in pairs if pair[0].desc.type.kind is Kind.TABLE])

@@ -60,8 +60,8 @@ def train_model(
     )
     model = _trained_model(programs, scope, encoding)
     evaluation = model.evaluate(unseen)
-    if not all(map(math.isfinite, result.losses)) or (evaluation.rows and math.isnan(evaluation.log_loss)):
-        raise FloatingPointError(f"training diverged, so nothing was saved: try a learning rate below {settings.lr:g}")
+    if evaluation.rows and math.isnan(evaluation.log_loss):
+        raise FloatingPointError("the model's scores are NaN, so it was not saved: lower the learning rate")
     model.save(output, overwrite)
     return Trained(model, result, evaluation)
 
