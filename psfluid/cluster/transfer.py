@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import psutil
 
 from psfluid.ir.tensors import SelectedRows
 from psfluid.ir.types import Kind, as_dims
@@ -16,10 +15,12 @@ from psfluid.ops.values import plain
 from psfluid.ps import store
 from psfluid.ps.client import Client
 from psfluid.ps.cuts import Rows
-from psfluid.ps.protocol import ROWS
+from psfluid.ps.protocol import NUMBER, ROWS, under
 from psfluid.ps.remote import RemoteTable
 from psfluid.ps.starting import hash_tables
-from psfluid.tables.table import Table, spans
+from psfluid.tables.ledger import LEDGER
+from psfluid.tables.memory import limits
+from psfluid.tables.table import Bookkeeping, Table, spans
 
 MEMORY_SHARE = 0.5
 """Tables that would take more of the caller's free memory than this stay on disk."""
@@ -27,7 +28,10 @@ MEMORY_SHARE = 0.5
 
 def load(client: Client, values: Mapping[str, Any]) -> None:
     """Give the servers these starting values."""
-    for name, value in values.items():
+    books = {n + LEDGER: v.bookkeeping for n, v in values.items() if isinstance(v, Table) and v.bookkeeping}
+    for name, book in books.items():
+        client.ask("load", numbers={name + NUMBER + key: number for key, number in book.numbers.items()})
+    for name, value in [*values.items(), *((name, book.records) for name, book in books.items())]:
         cut = client.job.cuts[name]
         if isinstance(cut, Rows):
             for ids, rows in _chunks(value):
@@ -52,9 +56,15 @@ def collect(client: Client) -> dict[str, Any]:
         name: client.ask("dump", numbers={name: -1}).value(name).copy() for name in split.state if name not in tables
     }
     replies = client.ask("status").replies
-    size = sum(reply.numbers[ROWS + n] * (t.dim * t.dtype.itemsize + 8) for reply in replies for n, t in tables.items())
-    if size > MEMORY_SHARE * psutil.virtual_memory().available:
-        return values | _mapped(tables)
+    numbers = {name: found for name in tables if (found := under(name + LEDGER + NUMBER, replies[0].numbers))}
+    ledgers = {name + LEDGER: RemoteTable(client, name + LEDGER) for name in numbers}
+    everything = (tables | ledgers).items()
+    size = sum(reply.numbers[ROWS + n] * (t.dim * t.dtype.itemsize + 8) for reply in replies for n, t in everything)
+    if size > MEMORY_SHARE * min(allowed - used for used, allowed in limits()):
+        values |= _mapped(tables | ledgers)
+        for name, found in numbers.items():
+            values[name].bookkeeping = Bookkeeping(values.pop(name + LEDGER), found)
+        return values
     values |= hash_tables(client.job)
     for name in tables:
         type = split.state[name].type
@@ -65,6 +75,10 @@ def collect(client: Client) -> dict[str, Any]:
                 values[name].write(ids, rows)
             else:
                 values[name][ids] = rows
+    for name, found in numbers.items():
+        ledger = values[name].store.resume(found)
+        for ids, records in client.chunks(name + LEDGER):
+            ledger.write(ids, records)
     return values
 
 

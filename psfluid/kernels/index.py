@@ -7,7 +7,7 @@ import numpy as np
 
 from psfluid.kernels.jit import AHEAD, compiled, mix, prefetch
 
-MAX_SLOTS = 2**32 - 2
+MAX_SLOTS = 2**31 - 1
 
 
 def bucket_count(slots: int) -> int:
@@ -15,26 +15,72 @@ def bucket_count(slots: int) -> int:
     return 1 << (2 * slots + 1).bit_length()
 
 
+def lean_bucket_count(slots: int) -> int:
+    """For an index that lasts: `slots` fill from a third to a half of these, so each costs 8 to 12 bytes."""
+    between = bucket_count(slots) * 3 // 4
+    return between if between > 2 * slots else bucket_count(slots)
+
+
+@compiled
+def _home(buckets: np.ndarray, id: int) -> np.uint64:
+    """Where the search for an id starts: the low half of its hash, scaled to the number of buckets."""
+    return ((mix(id) & np.uint64(0xFFFFFFFF)) * np.uint64(len(buckets))) >> np.uint64(32)
+
+
+@compiled
+def _after(buckets: np.ndarray, at: np.uint64) -> np.uint64:
+    return at + np.uint64(1) if at + np.uint64(1) < np.uint64(len(buckets)) else np.uint64(0)
+
+
 @compiled
 def probe(buckets: np.ndarray, keys: np.ndarray, size: int, ids: np.ndarray, insert: bool) -> tuple[np.ndarray, int]:
     """The slot of each id, and the new size. An absent id gets the next slot if `insert`, and -1 if not."""
-    mask = np.uint64(len(buckets) - 1)
     slots = np.empty(len(ids), np.int64)
     for i in range(len(ids)):
-        slots[i] = mix(ids[i]) & mask
+        slots[i] = _home(buckets, ids[i])
     for i in range(len(ids)):
         if i + 2 * AHEAD < len(ids):
             prefetch(buckets, slots[i + 2 * AHEAD])
             prefetch(keys, np.int64(buckets[np.uint64(slots[i + AHEAD])]) - 1)
         at = np.uint64(slots[i])
         while buckets[at] and keys[np.uint64(buckets[at] - 1)] != ids[i]:
-            at = (at + np.uint64(1)) & mask
+            at = _after(buckets, at)
         if insert and not buckets[at]:
             keys[size] = ids[i]
             size += 1
             buckets[at] = size
         slots[i] = np.int64(buckets[at]) - 1
     return slots, size
+
+
+@compiled
+def _bucket_of(buckets: np.ndarray, keys: np.ndarray, slot: int) -> np.uint64:
+    at = _home(buckets, keys[slot])
+    while buckets[at] != slot + 1:
+        at = _after(buckets, at)
+    return at
+
+
+@compiled
+def erase(buckets: np.ndarray, keys: np.ndarray, slots: np.ndarray) -> None:
+    """Take these distinct slots out of the index. Later entries close each gap, so searches never get longer."""
+    for slot in slots:
+        gap = _bucket_of(buckets, keys, slot)
+        at = _after(buckets, gap)
+        while buckets[at]:
+            home = _home(buckets, keys[np.uint64(buckets[at] - 1)])
+            if at - home >= at - gap:  # unsigned, so these compare as distances around the ring do
+                buckets[gap], gap = buckets[at], at
+            at = _after(buckets, at)
+        buckets[gap] = 0
+
+
+@compiled
+def relocate(buckets: np.ndarray, keys: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
+    """Move the ids in the slots `old` to the free slots `new`."""
+    for i in range(len(old)):
+        buckets[_bucket_of(buckets, keys, old[i])] = new[i] + 1
+        keys[new[i]] = keys[old[i]]
 
 
 class IdSet:

@@ -13,6 +13,7 @@ from psfluid.ops.integers import resolved
 from psfluid.ops.shapes import axis_of, same_dtype
 from psfluid.ops.values import sequence
 from psfluid.tables.hashed import HashTable, RowStore
+from psfluid.tables.policy import Policy
 
 
 class Fill(Op):
@@ -95,6 +96,27 @@ class TruncatedGaussianRandom(GaussianRandom):
 
     def distribution(self, key: int) -> Distribution:
         return Distribution("truncated_normal", self.mean, self.std, key)
+
+
+@operator("manage_table")
+class ManageTable(Op):
+    """Give a new hash table the name that errors call it by, and its `Policy`."""
+
+    raw = consumes = ("X",)
+    differentiable = False
+    name: str
+    admit_after: int = 0
+    expire_after: int = 0
+    max_bytes: int = 0
+
+    def infer(self, x: VarType) -> VarType:
+        require(x.kind is Kind.TABLE, "X must be a hash table")
+        return x
+
+    def kernel(self, x: HashTable) -> HashTable:
+        x.store.label = f"the hash table {self.name!r}"
+        x.store.follow(Policy(self.admit_after, self.expire_after, self.max_bytes))
+        return x
 
 
 @operator("fill_any_like")

@@ -50,8 +50,8 @@ def touched(grad: SelectedRows, state: Sequence[State]) -> tuple[Sequence[Array]
         return state, grad.rows, grad.values
     writable = all(isinstance(column, HashTable) and column.store is state[0].store for column in state)
     require(writable, "this table is read-only or has lost its optimizer state: train it with fluid.train")
-    slots = state[0].store.insert(grad.rows)
-    return [column.matrix for column in state], slots, to_host(grad.values)
+    slots, values = state[0].learning(grad.rows, to_host(grad.values))
+    return [column.matrix for column in state], slots, values
 
 
 def update(type: str, *state: str, scalars: tuple[str, ...] = ()) -> Any:

@@ -72,7 +72,7 @@ class Shard:
 
     def write(self, name: str, rows: np.ndarray | None, values: np.ndarray) -> None:
         """Set rows of a table by their local ids, or with None, the whole part."""
-        table = self.ledgers[name] if name in self.ledgers else self.state[name]
+        table: Any = self.ledgers[name] if name in self.ledgers else self.state[name]
         if isinstance(table, HashTable | Ledger) and rows is not None:
             table.write(rows, values)
         else:

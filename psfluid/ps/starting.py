@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-
 from psfluid.ir.types import Kind, as_dims
 from psfluid.kernels.random import Distribution
 from psfluid.ops.definition import instantiate

@@ -1,26 +1,26 @@
 """A table over all 64-bit ids, in memory, that stores only the rows that have been written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
 
 import numpy as np
 
-from psfluid.ir.types import INT64
-from psfluid.kernels.index import MAX_SLOTS, bucket_count, flat_ids, probe
 from psfluid.kernels.random import Distribution
 from psfluid.kernels.rows import take_rows
-from psfluid.tables.slab import grown, reserved
-from psfluid.tables.table import Table, spans
+from psfluid.tables.ledger import Ledger
+from psfluid.tables.policy import Policy
+from psfluid.tables.slab import reserved
+from psfluid.tables.slots import Slots
+from psfluid.tables.table import Bookkeeping, Table, spans
 
 
-class RowStore:
-    """Rows in order of arrival. Each holds its weights and, next to them, their optimizer state."""
+class RowStore(Slots):
+    """Each row holds its weights and, next to them, their optimizer state. Without a policy, rows never move."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self.size = 0
+        super().__init__(dtype)
         self.columns: list[HashTable] = []
-        self.keys = reserved(0, (), INT64)
-        self.values = reserved(0, (0,), dtype)
-        self._buckets = np.zeros(bucket_count(0), np.uint32)
+        self.ledger: Ledger | None = None
 
     def add_column(self, dim: int, initial: Distribution) -> "HashTable":
         """Widen every row by `dim` numbers."""
@@ -29,38 +29,47 @@ class RowStore:
         wider[: self.size, :width] = self.values[: self.size]
         if self.size:
             wider[: self.size, width:] = initial.rows(self.keys[: self.size], dim, wider.dtype)
-        self.values = wider
+        self.values, self._room = wider, 0
         self.columns.append(HashTable(self, width, dim, initial))
+        if self.ledger is not None:
+            self.ledger.quotas()  # refuses a cap that such rows do not fit
         return self.columns[-1]
 
-    def find(self, ids: np.ndarray) -> np.ndarray:
-        """The slot of each id, or -1."""
-        return probe(self._buckets, self.keys, self.size, flat_ids(ids), False)[0]
+    def follow(self, policy: Policy) -> None:
+        """Take on a policy, unless there is one already."""
+        if policy and self.ledger is None:
+            self.ledger = Ledger(self, self._create, policy)
+            self.ledger.quotas()
+
+    def resume(self, numbers: Mapping[str, float]) -> Ledger:
+        """Take on the numbers of some `Bookkeeping`. Its records go to the result, once the rows are written."""
+        self.follow(Policy(**{field.name: int(numbers[field.name]) for field in fields(Policy)}))
+        if self.ledger is None:
+            raise ValueError(f"the bookkeeping of {self.label} has no policy")
+        self.ledger.clock = int(numbers["clock"])
+        return self.ledger
 
     def insert(self, ids: np.ndarray) -> np.ndarray:
-        """The slot of each id, after giving those that had none a row of initial values."""
+        """The slot of each id, after giving those that had none a row of initial values, whatever the policy."""
         old = self.size
-        self._make_room(old + len(ids))
-        slots, self.size = probe(self._buckets, self.keys, old, flat_ids(ids), True)
-        if self.size > old:
-            for column in self.columns:
-                column.matrix[old:] = column.initial.rows(self.keys[old : self.size], column.dim, column.dtype)
+        slots = self._create(ids)
+        if self.ledger is not None and self.size > old:
+            self.ledger.welcome(old)
         return slots
 
     def clear(self) -> None:
         """Forget every row."""
-        self.size, self._buckets = 0, np.zeros(bucket_count(0), np.uint32)
+        if self.ledger is not None:
+            self.ledger.forget_all()
+        super().clear()
 
-    def _make_room(self, rows: int) -> None:
-        if rows > MAX_SLOTS:
-            raise MemoryError(f"one process holds at most {MAX_SLOTS:,} rows of a table: use more servers")
-        self.keys = grown(self.keys, self.size, rows)
-        self.values = grown(self.values, self.size, rows)
-        if len(self._buckets) < bucket_count(rows):
-            # Fresh zeros take no memory until written, so the old index is gone before the new one fills.
-            self._buckets = np.zeros(bucket_count(rows), np.uint32)
-            for start, stop in spans(self.size, 8):
-                probe(self._buckets, self.keys, start, flat_ids(self.keys[start:stop]), True)
+    def _create(self, ids: np.ndarray) -> np.ndarray:
+        old = self.size
+        slots = self.place(ids)
+        if self.size > old:
+            for column in self.columns:
+                column.matrix[old:] = column.initial.rows(self.keys[old : self.size], column.dim, column.dtype)
+        return slots
 
 
 class HashTable(Table):
@@ -77,8 +86,25 @@ class HashTable(Table):
 
     @property
     def matrix(self) -> np.ndarray:
-        """A view of the stored rows, by slot. It is good until the next insertion."""
+        """A view of the stored rows, by slot. It is good until a row is added or dropped."""
         return self.store.values[: self.store.size, self.offset : self.offset + self.dim]
+
+    @property
+    def bookkeeping(self) -> Bookkeeping | None:  # type: ignore[override]
+        """That of the store, if it has a policy and these are its weights."""
+        ledger = self.store.ledger
+        return None if ledger is None or self.offset else Bookkeeping(ledger, ledger.numbers)
+
+    def learning(self, ids: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots that a gradient for these distinct ids updates, and its rows for those.
+
+        For the weights this is a step of the policy. Columns that are updated apart from them must come after.
+        """
+        if self.store.ledger is None:
+            return self.store.insert(ids), gradient
+        slots = self.store.find(ids) if self.offset else self.store.ledger.step(ids)
+        kept = np.flatnonzero(slots >= 0)
+        return (slots, gradient) if len(kept) == len(slots) else (slots[kept], take_rows(gradient, kept))
 
     def read(self, ids: np.ndarray) -> np.ndarray:
         slots = self.store.find(ids)

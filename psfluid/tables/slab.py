@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 import psutil
 
-_SMALL = 32 << 20
+_SMALL = 8 << 20
 
 
 def reserved(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -18,7 +18,14 @@ def reserved(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarr
     row_bytes = math.prod(row_shape) * dtype.itemsize
     if rows * row_bytes <= _SMALL:
         return np.zeros((1 << rows.bit_length(), *row_shape), dtype)
-    size = max(rows * row_bytes, psutil.virtual_memory().total) // row_bytes * row_bytes
+    return zeros(max(rows, psutil.virtual_memory().total // row_bytes), row_shape, dtype)
+
+
+def zeros(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that, if they are many, go back to the system when freed, whatever the allocator would have kept."""
+    size = rows * math.prod(row_shape) * dtype.itemsize
+    if size <= _SMALL:
+        return np.zeros((rows, *row_shape), dtype)
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):  # huge pages are Linux's, and only an optimization
         memory.madvise(mmap.MADV_HUGEPAGE)

@@ -1,12 +1,20 @@
 """What every row store can do, wherever its rows are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 CHUNK_BYTES = 16 << 20
 """About how much of a table is moved or copied at a time."""
+
+
+class Bookkeeping(NamedTuple):
+    """All that a table with a policy needs, besides its rows, to go on elsewhere. See `Ledger`."""
+
+    records: "Table"
+    numbers: Mapping[str, float]
 
 
 class Table(ABC):
@@ -15,6 +23,7 @@ class Table(ABC):
     dim: int
     dtype: np.dtype
     height: int | None  # a sized table has the ids 0 to height - 1; None for a hash table
+    bookkeeping: Bookkeeping | None = None
 
     @abstractmethod
     def read(self, ids: np.ndarray) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from psfluid.api.backward import listed
 from psfluid.api.initializer import Uniform
 from psfluid.api.layer import Layer, emit
+from psfluid.api.program import default_startup_program
 from psfluid.api.variable import Variable
 from psfluid.ir.types import as_shape
+from psfluid.tables.policy import Policy
 
 __all__ = ["embedding", "fc", "mul"]
 
@@ -46,6 +49,17 @@ def mul(
     return emit("mul", x, y, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims, name=name)
 
 
+def _manage(table: str, policy: Policy) -> None:
+    """Record a hash table's policy in the startup Program. Of the layers that share it, any one may give that."""
+    startup = default_startup_program().global_block()
+    earlier = [op for op in startup.ops if op.type == "manage_table" and op.attr("name") == table]
+    known = Policy(*map(earlier[-1].attr, asdict(policy))) if earlier else None
+    if known and policy and policy != known:
+        raise ValueError(f"{table!r} already has {known}, so it cannot also have {policy}")
+    if known is None or (policy and not known):
+        startup.append_op("manage_table", {"X": table}, {"Out": table}, {"name": table, **asdict(policy)})
+
+
 def _embedding_layer(type: str, doc: str) -> Any:
     def embedding(
         input: Variable,
@@ -55,6 +69,10 @@ def _embedding_layer(type: str, doc: str) -> Any:
         padding_idx: int | None = None,
         param_attr: Any = None,
         dtype: Any = "float32",
+        *,
+        admit_after: int | None = None,
+        expire_after: int | None = None,
+        max_bytes: int | None = None,
     ) -> Variable:
         if len(size) != 2:
             raise ValueError(f"size is [rows, width], or [None, width] for a hash table, not {list(size)}")
@@ -62,12 +80,19 @@ def _embedding_layer(type: str, doc: str) -> Any:
         if padding_idx is not None and not (-height <= padding_idx < height if height else padding_idx >= 0):
             raise ValueError(f"padding_idx {padding_idx} is outside the table, or counts from the end of a hash table")
         padding = -1 if padding_idx is None else padding_idx % height if height else padding_idx
+        policy = Policy.of(admit_after=admit_after, expire_after=expire_after, max_bytes=max_bytes)
+        if policy and height is not None:
+            raise ValueError(f"admit_after, expire_after and max_bytes are for hash tables: use size=[None, {size[1]}]")
         table = layer.parameter(param_attr, size, dtype, None if height else Uniform(-0.05, 0.05))
+        if height is None:
+            _manage(table.name, policy)
         return layer.emit(type, input, table, is_sparse=is_sparse or is_distributed or not height, padding_idx=padding)
 
     embedding.__doc__ = f"""Each id's row of a `size` table, {doc}. With None rows, any 64-bit id has one.
 
     With `is_sparse`, gradients are only the rows that were read, and trainers fetch only the rows that they need.
+    A hash table can give an id its row only in the `admit_after`th step that has it, drop it after `expire_after` steps
+    that do not, and stay within `max_bytes` by dropping the rows seen least recently. See docs/tables.md.
     """
     return embedding
 
