@@ -41,7 +41,9 @@ def probe(buckets: np.ndarray, keys: np.ndarray, size: int, ids: np.ndarray, ins
     for i in range(len(ids)):
         if i + 2 * AHEAD < len(ids):
             prefetch(buckets, slots[i + 2 * AHEAD])
-            prefetch(keys, np.int64(buckets[np.uint64(slots[i + AHEAD])]) - 1)
+            soon = np.uint64(slots[i + AHEAD])
+            prefetch(keys, np.int64(buckets[soon]) - 1)
+            prefetch(keys, np.int64(buckets[_after(buckets, soon)]) - 1)  # where most displaced ids are
         at = np.uint64(slots[i])
         while buckets[at] and keys[np.uint64(buckets[at] - 1)] != ids[i]:
             at = _after(buckets, at)
