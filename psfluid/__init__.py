@@ -18,6 +18,7 @@ from psfluid.api import (
     optimizer,
     profiler,
     regularizer,
+    transpiler,
     unique_name,
 )
 from psfluid.api import paths as _paths
@@ -35,11 +36,13 @@ from psfluid.api.layers.inputs import checked_data as data
 from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
-from psfluid.api.train import train
 from psfluid.api.readers.datasets import DatasetFactory, InMemoryDataset, QueueDataset
 from psfluid.api.readers.running import FetchHandler
+from psfluid.api.train import train
+from psfluid.api.transpiler import DistributeTranspiler, DistributeTranspilerConfig, memory_optimize, release_memory
 from psfluid.api.variable import Variable
 from psfluid.ir.types import VarType
+from psfluid.ps.transport.tls import Tls
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope
 from psfluid.runtime.tensor import Tensor

@@ -39,6 +39,7 @@ def append_backward(
     # Data that does not stop gradients gets one too, to be fetched.
     inputs = [name for name in lower(block.desc.ops).inputs if block._var_recursive(name).is_data]
     found = _append(block, {loss.name: None}, parameters + inputs, no_grad_set)
+    block.program.loss = loss.name
     return [(main.var(name), found[name]) for name in parameters if name in found]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from psfluid.api import profiler
 from psfluid.api.compiled import CompiledProgram
+from psfluid.api.part import Part, Run
 from psfluid.api.program import Operator, Program, default_main_program
 from psfluid.api.readers.datasets import DatasetBase
 from psfluid.api.readers.running import FetchHandler, run_dataset, with_drawn
@@ -70,6 +71,7 @@ class Executor:
             raise TypeError(f"an Executor takes a place, such as fluid.CPUPlace(), not {place!r}")
         self.place, self._watch = place or CPUPlace(), combined(watch, stop_at_nan_or_inf if check_nan_inf else None)
         self._histories: weakref.WeakKeyDictionary[Program, _History] = weakref.WeakKeyDictionary()
+        self._part: Part | None = None
 
     def run(
         self,
@@ -95,10 +97,18 @@ class Executor:
             feed = with_drawn(program.readers, feed, places)
         feeds = _per_place(program, {} if feed is None else feed, places)
         fetches, updates = _fetched(fetch_list)
+        scope = scope or _scope
+        if part := program.part or scope.part:
+            self._part = part
+            found = part.run(Run(program, scope, self.place, feeds, fetches, not compiled or compiled.averages))
+            if found is not None:
+                if return_merged or not places:
+                    found = [parts[0] if len(parts) == 1 else joined(parts) for parts in found]
+                return list(map(_as_numpy, fetches, found) if return_numpy else map(_as_tensor, found))
         history = self._history(program)
         key = tuple(feeds[0]), fetches, updates if use_prune else None, len(feeds) > 1, profiler.running
         runner = history.runners.get(key) or history.runners.setdefault(key, self._runner(program.ir, *key))
-        seed, step, scope = program.ir.random_seed, history.runs, scope or _scope
+        seed, step = program.ir.random_seed, history.runs
         history.runs += 1
         if compiled and len(feeds) > 1:
             values = runner(feeds, scope, [Keys(seed, step, rank) for rank in range(len(feeds))], compiled.averages)
@@ -123,9 +133,12 @@ class Executor:
         """Run `program` on each batch of `dataset` in turn, while `thread` files are read ahead."""
 
         def run(feed: Feed, fetches: Any) -> list[Any]:
-            return self.run(_unwrapped(program)[0], feed, fetches, scope=scope, return_numpy=False)
+            return self.run(plain, feed, fetches, scope=scope, return_numpy=False)
 
-        run_dataset(run, dataset, scope or _scope, thread, fetch_list, fetch_info, print_period, fetch_handler)
+        plain, where = _unwrapped(program)[0], scope or _scope
+        part = plain.part or where.part
+        with part.stretch(plain, where) if part else contextlib.nullcontext():
+            run_dataset(run, dataset, where, thread, fetch_list, fetch_info, print_period, fetch_handler)
 
     def infer_from_dataset(self, program: Program | CompiledProgram | None = None, *args: Any, **kwargs: Any) -> None:
         """`train_from_dataset`, with its arguments, but a Program that trains is replaced by its test clone."""
@@ -145,8 +158,10 @@ class Executor:
         return runner.source(feed or {}, scope or _scope)
 
     def close(self) -> None:
-        """Forget the compiled code."""
+        """Forget the compiled code. A trainer leaves its job."""
         self._histories.clear()
+        if part := self._part or _scope.part:
+            part.close()
 
     def _history(self, program: Program) -> _History:
         history = self._histories.get(program) or self._histories.setdefault(program, _History())

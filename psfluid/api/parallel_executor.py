@@ -24,7 +24,7 @@ class ParallelExecutor:
         trainer_id: int = 0,
         scope: Scope | None = None,
     ) -> None:
-        if num_trainers != 1:
+        if num_trainers != 1 and not (main_program or default_main_program()).part:
             raise NotImplementedError("psfluid does not support num_trainers in ParallelExecutor: use fluid.train")
         places = cuda_places() if use_cuda else cpu_places()
         self.device_count = len(places)

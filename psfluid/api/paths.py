@@ -23,6 +23,7 @@ PATHS: dict[str, tuple[str, ...]] = {
         f"layers.{name}": (_LAYERS,)
         for name in ("control_flow", "io", "loss", "metric_op", "nn", "ops", "rnn", "sequence_lod", "tensor")
     },
+    **dict.fromkeys(("transpiler.distribute_transpiler", "transpiler.ps_dispatcher"), ("psfluid.api.transpiler",)),
     "layers.learning_rate_scheduler": (_LAYERS, "psfluid.api.layers.schedules"),
 }
 """Each path below `fluid`, and where its names are found. Every module that `psfluid` exports is a path as well."""

@@ -112,6 +112,9 @@ class Block:
     def all_parameters(self) -> list[Parameter]:
         return [var for var in self.vars.values() if isinstance(var, Parameter)]
 
+    def iter_parameters(self) -> Iterator[Parameter]:
+        return iter(self.all_parameters())
+
     def declare(self, desc: VarDesc) -> Variable:
         """Add a declaration, in place of any other of that name."""
         self.desc.vars[desc.name] = desc
@@ -168,6 +171,8 @@ class Program:
         self.role = Role.FORWARD  # that of the operators that are added now
         self.startup: Program | None = None  # the one that was current when an optimizer was added
         self.readers: list[Any] = []  # the loaders that, once started, supply the feeds of a run
+        self.loss = ""  # the variable whose gradient was last appended
+        self.part: Any = None  # what it does in a cluster, once transpiled
         self.current_block_idx = 0
         self._blocks: dict[int, Block] = {}
 
@@ -201,6 +206,10 @@ class Program:
             raise ValueError(f"random_seed must be an integer, not {seed!r}")
         self.ir.random_seed = seed
 
+    def global_seed(self, seed: int = 0) -> None:
+        """Set `random_seed`."""
+        self.random_seed = seed
+
     @property
     def num_blocks(self) -> int:
         return len(self.ir.blocks)
@@ -233,6 +242,7 @@ class Program:
         """An independent copy. With `for_test`, one that never trains, whenever it is taken."""
         copy = Program.wrapping(without_training(self.ir) if for_test else self.ir.copy())
         copy.startup, copy.readers = self.startup, list(self.readers)
+        copy.loss, copy.part = ("", None) if for_test else (self.loss, self.part)
         for twin in copy.all_parameters():
             settings = vars(self.global_block().var(twin.name))
             vars(twin).update({key: value for key, value in settings.items() if key not in ("block", "desc")})
@@ -246,6 +256,14 @@ class Program:
             yield
         finally:
             self.role = old
+
+    def _lr_schedule_guard(self, is_with_opt: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Operators that are added inside the `with` compute a learning rate, and a clone for testing drops them."""
+        return self.role_guard(Role.SCHEDULE)
+
+    def _optimized_guard(self, param_and_grads: Any) -> contextlib.AbstractContextManager[None]:
+        """Operators that are added inside the `with` belong to the update, and a clone for testing drops them."""
+        return self.role_guard(Role.OPTIMIZE)
 
     def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
         return format_program(self.ir, with_details)

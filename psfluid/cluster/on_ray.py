@@ -15,7 +15,7 @@ from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ps.job import Job
 from psfluid.ps.message import Connection
-from psfluid.ps.transport import GrpcConnection
+from psfluid.ps.transport import GrpcConnection, Tls, Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
@@ -24,11 +24,13 @@ PLACEMENT_SECONDS = 300.0
 
 @contextmanager
 def ray_cluster(
-    job: Job, data: Source, place: Place | None, address: str | None, shared_memory: bool
+    job: Job, data: Source, place: Place | None, address: str | None, shared_memory: bool, tls: Tls | None = None
 ) -> Iterator["RayCluster"]:
     """Start the actors, and see that none outlives the `with`."""
+    if tls := tls or Tls.from_environment():
+        tls.check()
     with ray_session(address, job.shape.trainers + job.shape.servers) as session:
-        cluster = RayCluster(session, shared_memory)
+        cluster = RayCluster(session, shared_memory, tls)
         try:
             cluster.start(job, data, place)
             yield cluster
@@ -40,9 +42,9 @@ def ray_cluster(
 class RayCluster:
     """Ray starts the processes and carries the driver's few calls. Tensors travel over gRPC."""
 
-    def __init__(self, session: RaySession, shared_memory: bool) -> None:
-        self._session, self._shared_memory = session, shared_memory
-        self._token = os.environ.get("PSFLUID_TOKEN") or secrets.token_urlsafe(32)
+    def __init__(self, session: RaySession, shared_memory: bool, tls: Tls | None) -> None:
+        self._session, self._shared_memory, self._tls = session, shared_memory, tls
+        self._token = Token(os.environ.get("PSFLUID_TOKEN") or secrets.token_urlsafe(32))
         self._servers: dict[str, Any] = {}
         self._trainers: dict[str, Any] = {}
 
@@ -52,20 +54,20 @@ class RayCluster:
         trainer: Any = ray.remote(Trainer).options(**options)
         self._servers.update({f"server {index}": server.remote() for index in range(job.shape.servers)})
         self._trainers.update({f"trainer {rank}": trainer.remote() for rank in range(job.shape.trainers)})
-        self._await_placement()
+        await_placement(self._servers | self._trainers)
         shared = ray.put(job)
         self._addresses = _gather(
-            self._servers, lambda i, actor: actor.start.remote(shared, i, self._session, self._token)
+            self._servers, lambda i, actor: actor.start.remote(shared, i, self._session, self._token, self._tls)
         )
         # On its own cluster a job has the machine. On another, Ray has set each actor's threads by its CPUs.
         threads = (
             max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // job.shape.trainers) if self._session.embedded else None
         )
-        settings = ray.put(data), place, self._addresses, self._token, self._shared_memory, threads
+        settings = ray.put(data), place, self._addresses, self._token, self._tls, self._shared_memory, threads
         _gather(self._trainers, lambda rank, actor: actor.start.remote(shared, rank, *settings))
 
     def dial(self, server: int, peer: int) -> Connection:
-        return GrpcConnection(self._addresses[server], peer, self._token, self._shared_memory)
+        return GrpcConnection(self._addresses[server], peer, self._token, self._shared_memory, tls=self._tls)
 
     def call(self, method: str, *arguments: Any, poll: Callable[[], None] = lambda: None) -> list[Any]:
         return _gather(self._trainers, lambda _, actor: actor.call.remote(method, *arguments), poll)
@@ -81,17 +83,19 @@ class RayCluster:
             with suppress(ray.exceptions.RayError):
                 ray.kill(actor)
 
-    def _await_placement(self) -> None:
-        actors, deadline = self._servers | self._trainers, time.monotonic() + PLACEMENT_SECONDS
 
-        def check() -> None:
-            if time.monotonic() > deadline:
-                free, total = (view().get("CPU", 0) for view in (ray.available_resources, ray.cluster_resources))
-                raise TimeoutError(
-                    f"the job needs {len(actors)} CPUs, and the Ray cluster has {total:g}, {free:g} of them free"
-                )
+def await_placement(actors: dict[str, Any]) -> None:
+    """Wait until Ray has found room for every actor."""
+    deadline = time.monotonic() + PLACEMENT_SECONDS
 
-        _gather(actors, lambda _, actor: actor.ready.remote(), check)
+    def check() -> None:
+        if time.monotonic() > deadline:
+            free, total = (view().get("CPU", 0) for view in (ray.available_resources, ray.cluster_resources))
+            raise TimeoutError(
+                f"the job needs {len(actors)} CPUs, and the Ray cluster has {total:g}, {free:g} of them free"
+            )
+
+    _gather(actors, lambda _, actor: actor.ready.remote(), check)
 
 
 def _gather(

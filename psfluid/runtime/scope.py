@@ -11,6 +11,7 @@ class Scope:
     def __init__(self, parent: "Scope | None" = None) -> None:
         self._parent = parent
         self._vars: dict[str, Tensor] = {}
+        self.part: Any = parent and parent.part  # the trainer whose servers hold some of these variables
 
     def new_scope(self) -> "Scope":
         """A child of this Scope."""
@@ -21,6 +22,10 @@ class Scope:
         if name not in self._vars:
             self._vars[name] = Tensor()
         return self._vars[name]
+
+    def hold(self, name: str, tensor: Tensor) -> None:
+        """Make `tensor` itself this Scope's variable of that name."""
+        self._vars[name] = tensor
 
     def find_var(self, name: str) -> Tensor | None:
         """The nearest variable of that name."""

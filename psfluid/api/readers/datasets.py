@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NoReturn
 
+import numpy as np
+
 from psfluid.api.variable import Variable
 from psfluid.data.multislot import Files, MultiSlotSource, Rows, Slot
 
@@ -136,10 +138,11 @@ class InMemoryDataset(DatasetBase):
         self.local_shuffle()
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
-        """The number of rows in this process."""
+        """The number of rows in this process, or with `fleet`, in all its workers, each of which must ask."""
+        rows = np.array([0 if self._rows is None else len(self._rows)])
         if _is_shared(fleet):
-            raise NotImplementedError("rows are not counted across trainers: leave out `fleet` to count this one's")
-        return 0 if self._rows is None else len(self._rows)
+            fleet.all_reduce_worker(rows, rows)
+        return rows.item()
 
     get_shuffle_data_size = get_memory_data_size
 

@@ -1,0 +1,1 @@
+"""`fluid.incubate.fleet.parameter_server`."""

@@ -1,0 +1,1 @@
+"""`fluid.incubate.fleet.utils`."""
