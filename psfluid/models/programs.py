@@ -48,8 +48,8 @@ def build(settings: Settings, encoding: Encoding, rows: int) -> Programs:
 def _minimize(loss: Variable, settings: Settings, rows: int) -> None:
     """Adagrad for the hash tables, where each id has its own history, and Adam with a falling rate for the rest."""
     batch = settings.batch_size_for(rows)
-    # In async mode each batch is a step of the servers, and only in sync mode do tables learn from joined batches.
-    step_rows = batch if settings.mode == "async" else batch * settings.trainers
+    # In async and geo mode each batch advances the schedule, and only in sync mode do tables learn from joined ones.
+    step_rows = batch if settings.mode in ("async", "geo") else batch * settings.trainers
     update_rows = min(rows, batch * settings.trainers if settings.mode == "sync" else batch)
     rate = layers.polynomial_decay(settings.lr, rows * settings.epochs // step_rows + 1, settings.lr * FINAL_RATE)
     for_dense = optimizer.Adam(rate)
