@@ -35,7 +35,15 @@ from psfluid.api.layers.indexing import appending_one_hot as one_hot
 from psfluid.api.layers.inputs import checked_data as data
 from psfluid.api.parallel_executor import ParallelExecutor
 from psfluid.api.param_attr import ParamAttr
-from psfluid.api.program import Block, Operator, Program, default_main_program, default_startup_program, program_guard
+from psfluid.api.program import (
+    Block,
+    Operator,
+    Program,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    program_guard,
+)
 from psfluid.api.readers.datasets import DatasetFactory, InMemoryDataset, QueueDataset
 from psfluid.api.readers.running import FetchHandler
 from psfluid.api.train import train

@@ -16,6 +16,7 @@ from psfluid.ir.types import Kind, fits
 from psfluid.ops.values import type_of
 from psfluid.ps.job import Job, Shape
 from psfluid.ps.starting import require_initializers, run_startup
+from psfluid.ps.transport.tls import Tls
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
@@ -56,6 +57,7 @@ def train(
     address: str | None = None,
     local: bool = False,
     shared_memory: bool = True,
+    tls: Tls | None = None,
     eval_data: Any = None,
     metrics: Mapping[str, RowMetric | Variable] | None = None,
     eval_steps: int | None = None,
@@ -75,6 +77,8 @@ def train(
         raise TypeError(f"loss must be a Variable, not {type(loss).__name__}")
     if not isinstance(epochs, int) or epochs < 0:
         raise ValueError(f"epochs must be a whole number, not {epochs!r}")
+    if not isinstance(tls, Tls | None):
+        raise TypeError(f"tls must be a fluid.Tls, not a {type(tls).__name__}")
     if local and address:
         raise ValueError("local=True runs in this process, so it cannot have an address")
     program, source, scope = loss.block.program, _as_source(data), scope or global_scope()
@@ -101,7 +105,7 @@ def train(
         else:
             from psfluid.cluster.on_ray import ray_cluster
 
-            cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory))
+            cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory, tls))
         # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
         trained = Driver(job, cluster, state, report, None if local else stall_seconds, evaluation, eval_steps).run(
             given

@@ -8,7 +8,7 @@ from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
-from psfluid.ps.transport import GrpcConnection, Server
+from psfluid.ps.transport import GrpcConnection, Server, Tls, Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
@@ -19,10 +19,11 @@ class ParameterServer:
     def ready(self) -> None:
         """Returns once the actor has been placed."""
 
-    def start(self, job: Job, index: int, session: RaySession, token: str) -> str:
+    def start(self, job: Job, index: int, session: RaySession, token: Token, tls: Tls | None) -> str:
         """Make the starting values, and return the address."""
         threadpool_limits(1)
-        self._server = Server(Core(job, index), session.host(), token)
+        core = Core(job, index)
+        self._server = Server(core, session.host(), token, tls=tls, max_bytes=core.checker.max_bytes)
         return self._server.address
 
     def stop(self) -> None:
@@ -42,14 +43,15 @@ class Trainer:
         data: Source,
         place: Place | None,
         addresses: list[str],
-        token: str,
+        token: Token,
+        tls: Tls | None,
         shared_memory: bool,
         threads: int | None,
     ) -> None:
         threadpool_limits(threads)
 
         def dial(server: int, peer: int) -> GrpcConnection:
-            return GrpcConnection(addresses[server], peer, token, shared_memory)
+            return GrpcConnection(addresses[server], peer, token, shared_memory, tls=tls)
 
         self._loop = TrainerLoop(job, dial, rank, data, place)
 

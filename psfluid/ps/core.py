@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import SelectedRows
-from psfluid.ir.types import Kind, fits
-from psfluid.ops.lookup import within
+from psfluid.ir.types import Kind
 from psfluid.ps import merging
+from psfluid.ps.checking import Checker, Turn
 from psfluid.ps.job import Job
 from psfluid.ps.message import Message
 from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
@@ -30,6 +30,7 @@ class Core:
 
     def __init__(self, job: Job, index: int) -> None:
         self.job, self.shard, self.rule = job, Shard(job, index), job.shape.rule()
+        self.checker = Checker(self.shard)
         self.step, self.examples = 0, 0
         self.present = set(range(job.shape.trainers))  # the trainers that have not left for good
         self.rule.start(self.present)
@@ -44,19 +45,17 @@ class Core:
         # An update that has stopped for norms, and the trainers whose totals it still awaits.
         self._update: Generator[np.ndarray, np.ndarray, None] | None = None
         self._owing: set[int] = set()
+        self._norms: np.ndarray | None = None
         self._changing = [name for name in job.split.served if name in job.split.changing]
 
     def handle(self, peer: int, message: Message) -> Replies:
-        verb, rank = getattr(self, f"_on_{message.kind}", None), peer % SIDE_LINE
         if self._failure and peer != DRIVER:
             return iter([(peer, Message("error", error=self._failure))])
         try:
-            if verb is None or (message.kind not in ("pull", "load", "dump", "status") and rank not in self.present):
-                raise ValueError(f"peer {peer} may not ask for {message.kind[:40]!r}")
-            self._check(rank, message)
+            self.checker.check(peer, message, self._turn(peer % SIDE_LINE))
         except ValueError as problem:
             return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
-        return verb(peer, message)
+        return getattr(self, f"_on_{message.kind}")(peer, message)
 
     def lost(self, peer: int) -> Replies:
         if peer in self.present and not self._failure:
@@ -64,28 +63,13 @@ class Core:
             waiting = [*self._pushes, *self._resting, *(rank + SIDE_LINE for rank in self._joins)]
             yield from ((other, Message("error", error=self._failure)) for other in waiting)
 
-    def _check(self, rank: int, message: Message) -> None:
-        """Refuse a request before it changes anything."""
-        types, tensors = self.shard.types, message.tensors
-        for name, ids in (under(WANT, tensors) | under(IDS, tensors)).items():
-            is_table = name in self.job.split.by_row or (message.kind == "load" and name in self.shard.ledgers)
-            if not is_table or name not in types or ids.dtype != np.int64 or ids.ndim != 1:
-                raise ValueError(f"{name[:200]!r} is no table, or its ids are not a vector of int64")
-            within(ids, types[name].shape[0])
-        for name, value in under(VALUE, tensors).items():
-            ids = tensors.get(IDS + name)
-            if name not in types or (ids is None and types[name].kind is not Kind.TENSOR):
-                raise ValueError(f"the job has no tensor {name[:200]!r}")
-            shape = types[name].shape if ids is None else (len(ids), *types[name].shape[1:])
-            if value.dtype != types[name].dtype or not fits(value.shape, shape):
-                raise ValueError(
-                    f"{name} must be {types[name].dtype}{list(shape)}, not {value.dtype}{list(value.shape)}"
-                )
-        if message.kind == "push":
-            if rank not in self.rule.active or message.step != self._clocks[rank]:
-                raise ValueError(f"push {message.step} of trainer {rank} is out of turn: {self._clocks[rank]} is next")
-            if missing := self.job.split.pushed.keys() - under(VALUE, tensors).keys():
-                raise ValueError(f"the push lacks {', '.join(sorted(missing))}")
+    def _turn(self, rank: int) -> Turn:
+        return Turn(
+            self._clocks[rank] if rank in self.present else None,
+            rank in self._pushes or rank in self._resting or rank in self._joins,
+            self._norms if rank in self._owing else None,
+            next(iter(self._joins.values()), None),
+        )
 
     def _on_begin(self, peer: int, message: Message) -> Replies:
         yield peer, self._parameters(self.job.split.served, message)
@@ -183,7 +167,7 @@ class Core:
             self._failure = f"a server's update failed: {error}"
             raise
         else:
-            self._owing = set(effect.ranks)
+            self._owing, self._norms = set(effect.ranks), norms
             yield from ((rank, Message("norms", tensors={VECTOR: norms})) for rank in effect.ranks)
 
     def _merged(self, name: str, pushes: list[Message]) -> Any:

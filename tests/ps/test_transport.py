@@ -271,7 +271,7 @@ def test_a_server_needs_a_token_and_a_port_of_its_own(address, service):
 def test_a_bad_stream_is_refused_and_the_server_goes_on(address, protocol, frames, cause):
     metadata = ((settings.TOKEN_KEY, TOKEN.encode()), (settings.PROTOCOL_KEY, protocol))
     with grpc.insecure_channel(address, settings.grpc_options(30)) as channel:
-        exchange = channel.stream_stream(f"/{settings.SERVICE}/{settings.METHOD}")
+        exchange = channel.stream_stream(settings.EXCHANGE)
         with pytest.raises(grpc.RpcError, match=cause):
             list(exchange(iter(frames), metadata=metadata, timeout=10))
     with GrpcConnection(address, 0, TOKEN) as connection:

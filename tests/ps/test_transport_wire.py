@@ -39,8 +39,11 @@ MALFORMED = {
     "announces 128 bytes of tensors, but 64 came": [head(("int8", [128])) + bytes(64)],
     "announces 128 bytes of tensors, but 192 came": [head(("int8", [128])) + bytes(64), bytes(128)],
     "announces 0 bytes of tensors, but 1 came": [head() + b"x"],
-    "Unable to allocate": [head(("int8", [2**60])) + bytes(64)],
-    "Maximum allowed": [head(("int8", [2**60, 2**60])) + bytes(64)],
+    "over the limit of 1,099,511,627,776 bytes": [head(("int8", [2**60, 2**60])) + bytes(64)],
+    "33 axes": [head(("int8", [1] * 33)) + bytes(64)],
+    "65,537 tensors": [head(*[("int8", [0])] * 65537)],
+    "65,537 numbers": [head(number_names=[""] * 65537)],
+    "two numbers": [head(number_names=["loss", "loss"], numbers=[1, 2])],
     "same name": [head(("int8", [0]), ("int8", [0]))],
     "1 names for 0 numbers": [head(number_names=["loss"])],
 }

@@ -2,6 +2,8 @@
 
 from psfluid.ps.transport.client import GrpcConnection
 from psfluid.ps.transport.local import LocalHub
+from psfluid.ps.transport.secret import Token
 from psfluid.ps.transport.server import Server
+from psfluid.ps.transport.tls import Tls
 
-__all__ = ["GrpcConnection", "LocalHub", "Server"]
+__all__ = ["GrpcConnection", "LocalHub", "Server", "Tls", "Token"]

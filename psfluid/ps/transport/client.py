@@ -1,6 +1,8 @@
 """The gRPC client: one long-lived stream to one server."""
 
+import socket
 import threading
+import time
 import weakref
 from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
@@ -12,7 +14,12 @@ from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.connection import AlternatingConnection
+from psfluid.ps.transport.secret import Token
 from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+from psfluid.ps.transport.tls import Tls
+
+_WITHOUT_TLS = "If the server uses TLS, this role must too"
+_WITH_TLS = "Check that the server uses TLS, with the same authority, server name and `mutual` as this role"
 
 
 class GrpcConnection(AlternatingConnection):
@@ -20,7 +27,8 @@ class GrpcConnection(AlternatingConnection):
 
     It waits up to `connect_seconds` for the server to start. After that a reply may take any time, so long as the
     server's process is never silent for `silence_seconds`. Tensors ride in shared memory if `shared_memory` allows
-    it and each end can open the other's segment; the attribute of that name tells whether they do.
+    it and each end can open the other's segment; the attribute of that name tells whether they do. Without `tls`,
+    the PSFLUID_TLS_* variables decide.
     """
 
     def __init__(
@@ -31,23 +39,23 @@ class GrpcConnection(AlternatingConnection):
         shared_memory: bool = True,
         connect_seconds: float = 120.0,
         *,
+        tls: Tls | None = None,
         silence_seconds: float = settings.SILENCE_SECONDS,
     ) -> None:
-        self.address = address
+        token = Token(token)
+        self.address, self._tls = address, tls or Tls.from_environment()
         self._carrier: wire.Carrier = wire.InFrames()
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._cleanup = ExitStack()
         self._hang_up = weakref.finalize(self, self._cleanup.close)  # also when forgotten, and at exit
         try:
             self._cleanup.callback(self._outbox.put, None)
-            channel = self._cleanup.enter_context(
-                grpc.insecure_channel(address, settings.grpc_options(silence_seconds))
-            )
-            exchange: Any = channel.stream_stream(f"/{settings.SERVICE}/{settings.METHOD}")
+            channel = self._cleanup.enter_context(self._channel(silence_seconds))
+            self._await_listener(connect_seconds)
+            exchange: Any = channel.stream_stream(settings.EXCHANGE)
             self._call = exchange(
                 iter(self._outbox.get, None),
-                metadata=((settings.TOKEN_KEY, token.encode()), (settings.PROTOCOL_KEY, settings.PROTOCOL)),
-                wait_for_ready=True,
+                metadata=((settings.TOKEN_KEY, token.on_wire()), (settings.PROTOCOL_KEY, settings.PROTOCOL)),
             )
             self._shake_hands(peer, shared_memory, connect_seconds)
         except BaseException:
@@ -58,6 +66,27 @@ class GrpcConnection(AlternatingConnection):
     def close(self) -> None:
         """Hang up. The tensors of the last reply stay readable."""
         self._hang_up()
+
+    def _channel(self, silence_seconds: float) -> grpc.Channel:
+        options = settings.grpc_options(silence_seconds)
+        if self._tls is None:
+            return grpc.insecure_channel(self.address, options)
+        if self._tls.server_name:
+            options.append(("grpc.ssl_target_name_override", self._tls.server_name))
+        return grpc.secure_channel(self.address, self._tls.for_client(), options)
+
+    def _await_listener(self, seconds: float) -> None:
+        """gRPC's own waiting would take a failed handshake for a server that has not started yet."""
+        host, _, port = self.address.rpartition(":")
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), min(left, 10)):
+                return
+            time.sleep(0.05)
+        raise self._unreachable(f"no answer within {seconds:g} seconds")
+
+    def _unreachable(self, reason: str) -> ConnectionError:
+        return ConnectionError(f"cannot connect to the parameter server at {self.address}: {reason}")
 
     def _shake_hands(self, peer: int, shared_memory: bool, seconds: float) -> None:
         own = None
@@ -78,7 +107,10 @@ class GrpcConnection(AlternatingConnection):
             return wire.decode_hello(self._call)
         except (grpc.RpcError, wire.WireError) as problem:
             reason = f"no answer within {seconds:g} seconds" if self._call.cancelled() else _explain(problem)
-            raise ConnectionError(f"cannot connect to the parameter server at {self.address}: {reason}") from None
+            if isinstance(problem, grpc.Call) and problem.code() is grpc.StatusCode.UNAVAILABLE:
+                advice = _WITH_TLS if self._tls else _WITHOUT_TLS
+                reason = f"the handshake failed ({reason}). {advice}"
+            raise self._unreachable(reason) from None
         finally:
             timer.cancel()
             timer.join()

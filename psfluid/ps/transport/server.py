@@ -1,6 +1,5 @@
 """The gRPC server: a thread for each stream, which calls the service itself to save a hand-over."""
 
-import hmac
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,15 +12,19 @@ import grpc
 from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message, Service
 from psfluid.ps.transport import settings, wire
+from psfluid.ps.transport.gate import Gate
+from psfluid.ps.transport.secret import Token
 from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
 from psfluid.ps.transport.switchboard import Switchboard
+from psfluid.ps.transport.tls import Tls
 
 
 class Server:
     """Serves `service`, from now until `stop`, to the peers that hold `token`.
 
     It listens on `host`, at `port` or else a free one; `address` says where. A peer whose process is silent for
-    `silence_seconds` is lost.
+    `silence_seconds` is lost, and so is one that sends over `max_bytes` of tensors at once. Without `tls`, the
+    PSFLUID_TLS_* variables decide.
     """
 
     def __init__(
@@ -31,22 +34,23 @@ class Server:
         token: str,
         *,
         port: int = 0,
+        tls: Tls | None = None,
+        max_bytes: int = wire.MAX_PAYLOAD_BYTES,
         silence_seconds: float = settings.SILENCE_SECONDS,
     ) -> None:
-        if not token:
+        token = Token(token)
+        if not token.on_wire():
             raise ValueError("a parameter server needs a token that is not empty")
-        self._token = token.encode()
-        self._switchboard = Switchboard(service)
+        tls = tls or Tls.from_environment()
+        credentials = tls.for_server() if tls else grpc.insecure_server_credentials()
+        self._switchboard, self._max_bytes = Switchboard(service), max_bytes
         self._threads = _ThreadPerStream()
-        methods: dict = {settings.METHOD: grpc.stream_stream_rpc_method_handler(self._exchange)}
         self._server = grpc.server(
-            self._threads,
-            handlers=[grpc.method_handlers_generic_handler(settings.SERVICE, methods)],
-            options=settings.grpc_options(silence_seconds),
+            self._threads, handlers=[Gate(token, self._exchange)], options=settings.server_options(silence_seconds)
         )
         host = f"[{host.strip('[]')}]" if ":" in host else host
         try:
-            self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"
+            self.address = f"{host}:{self._server.add_secure_port(f'{host}:{port}', credentials)}"
         except RuntimeError as problem:
             raise OSError(f"cannot listen on {host}:{port}: the port is taken or the host is another's") from problem
         self._server.start()
@@ -60,7 +64,6 @@ class Server:
         self._threads.join()
 
     def _exchange(self, frames: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
-        self._admit(context)
         try:
             with ExitStack() as cleanup:
                 hello = wire.decode_hello(frames)
@@ -73,7 +76,7 @@ class Server:
                 if wire.decode_hello(frames).shared and shared:
                     line.carrier = shared
                 for frame in frames:
-                    self._switchboard.request(line, wire.decode(frame, frames, line.carrier))
+                    self._switchboard.request(line, wire.decode(frame, frames, line.carrier, self._max_bytes))
                     reply = line.outbox.get()
                     if isinstance(reply, str):
                         context.abort(grpc.StatusCode.ABORTED, reply)
@@ -81,17 +84,6 @@ class Server:
                         yield reply.pop(0)  # frees each chunk as it leaves
         except wire.WireError as problem:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(problem)[:500])  # a status is limited to 8 KB
-
-    def _admit(self, context: grpc.ServicerContext) -> None:
-        metadata: dict[str, Any] = dict(context.invocation_metadata())
-        if not hmac.compare_digest(metadata.get(settings.TOKEN_KEY, b""), self._token):
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is not this job's")
-        if (protocol := metadata.get(settings.PROTOCOL_KEY, "")) != settings.PROTOCOL:
-            context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                f"the server speaks protocol version {settings.PROTOCOL!r} and the client {protocol[:20]!r}: "
-                "install the same psfluid on both",
-            )
 
 
 class _Stream:

@@ -16,6 +16,9 @@ ALIGNMENT = 64
 CHUNK_BYTES = 16 << 20  # the most payload in one frame
 MAX_HEADER_BYTES = 4 << 20
 MAX_FRAME_BYTES = MAX_HEADER_BYTES + CHUNK_BYTES
+MAX_PAYLOAD_BYTES = 1 << 40  # a server that knows its job takes far less
+MAX_ENTRIES = 1 << 16  # the tensors of a message, and its numbers
+MAX_AXES = 32
 
 _MAX_SPEC_BYTES = 4096  # bounds what the caches hold
 _SIZE_BYTES = 4
@@ -51,7 +54,8 @@ def _parse_spec(serialized: bytes) -> Spec:
     dtype = _DTYPES.get(tensor.dtype)
     if dtype is None:
         raise ValueError(f"tensor {tensor.name!r} has dtype {tensor.dtype!r}, not one of {', '.join(_DTYPES)}")
-    shape = tuple(tensor.shape)
+    if len(shape := tuple(tensor.shape)) > MAX_AXES:
+        raise ValueError(f"tensor {tensor.name!r} has {len(shape)} axes, over the limit of {MAX_AXES}")
     return Spec(tensor.name, dtype, shape, _aligned(math.prod(shape) * dtype.itemsize), serialized)
 
 
@@ -120,6 +124,7 @@ class InSharedMemory(NamedTuple):
 
 def encode(message: Message, carrier: Carrier) -> list[bytes]:
     """Turn a message into frames. Its tensors may change once this returns."""
+    _require_few(len(message.tensors), len(message.numbers))
     specs = [describe(name, tensor.dtype, tensor.shape) for name, tensor in message.tensors.items()]
     header = ps_pb2.Header(
         kind=message.kind,
@@ -133,7 +138,7 @@ def encode(message: Message, carrier: Carrier) -> list[bytes]:
     return carrier.pack(head.ljust(_head_size(len(header)), b"\0"), specs, message.tensors.values())
 
 
-def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier) -> Message:
+def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier, max_bytes: int = MAX_PAYLOAD_BYTES) -> Message:
     """Read the message that starts in `frame` and goes on in `frames`. Its tensors are read-only views."""
     try:
         header_size = int.from_bytes(frame[:_SIZE_BYTES], "little")
@@ -141,16 +146,19 @@ def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier) -> Message:
         if head_size > len(frame):
             raise ValueError(f"a frame of {len(frame)} bytes is too short for its header")
         header = ps_pb2.Header.FromString(frame[_SIZE_BYTES : _SIZE_BYTES + header_size])
+        _require_few(len(header.tensors), max(len(header.number_names), len(header.numbers)))
         names, values = header.number_names[:], header.numbers[:]
         if len(names) != len(values):
             raise ValueError(f"the header has {len(names)} names for {len(values)} numbers")
         specs = list(map(_parse_spec, header.tensors[:]))
-        tail = np.frombuffer(frame, np.uint8, offset=head_size)
-        payload = carrier.unpack(sum([spec.room for spec in specs]), tail, frames)
+        if (size := sum([spec.room for spec in specs])) > max_bytes:
+            raise ValueError(f"its tensors are over the limit of {max_bytes:,} bytes")
+        payload = carrier.unpack(size, np.frombuffer(frame, np.uint8, offset=head_size), frames)
         tensors = dict(zip([spec.name for spec in specs], _views(specs, payload), strict=True))
-        if len(tensors) != len(specs):
-            raise ValueError("two tensors have the same name")
-        return Message(header.kind, header.step, dict(zip(names, values, strict=True)), tensors, header.error)
+        numbers = dict(zip(names, values, strict=True))
+        if len(tensors) != len(specs) or len(numbers) != len(names):
+            raise ValueError("two tensors or two numbers have the same name")
+        return Message(header.kind, header.step, numbers, tensors, header.error)
     except (ValueError, DecodeError, MemoryError) as problem:
         raise WireError(f"malformed message: {problem}") from problem
 
@@ -161,6 +169,11 @@ def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
         return ps_pb2.Hello.FromString(next(frames))
     except (StopIteration, DecodeError) as problem:
         raise WireError("malformed or missing handshake") from problem
+
+
+def _require_few(tensors: int, numbers: int) -> None:
+    if tensors > MAX_ENTRIES or numbers > MAX_ENTRIES:
+        raise ValueError(f"{tensors:,} tensors and {numbers:,} numbers are over the limit of {MAX_ENTRIES:,} each")
 
 
 def _views(specs: list[Spec], payload: np.ndarray) -> list[np.ndarray]:
