@@ -3,11 +3,14 @@
 import contextlib
 import math
 import mmap
+import sys
 
 import numpy as np
 import psutil
 
 _SMALL = 8 << 20
+# Linux would count a reservation as memory promised, and then refuse to fork. Python names the flag only from 3.13.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def reserved(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -26,7 +29,7 @@ def zeros(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = rows * math.prod(row_shape) * dtype.itemsize
     if size <= _SMALL:
         return np.zeros((rows, *row_shape), dtype)
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     with contextlib.suppress(AttributeError, OSError):  # huge pages are Linux's, and only an optimization
         memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype).reshape(-1, *row_shape)
