@@ -3,94 +3,208 @@
 from __future__ import annotations
 
 import json
-import math
-from dataclasses import asdict, dataclass
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from psfluid.data.feeds import Feed
+from psfluid.data import cells
+from psfluid.data.errors import DataError
+from psfluid.data.feeds import Feed, join
 from psfluid.data.hashing import salt
-from psfluid.kernels.text import encode_numbers, hash_cells
+from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded, locate
+from psfluid.ir.tensors import LoDTensor
+from psfluid.ir.types import VarType
+from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
 
-VERSION = 1
+VERSION = 2
 """Saved models are keyed by the ids that an encoding gives: raise this whenever any of them would change."""
+TASKS = ("binary", "regression")
+KINDS = ("numeric", "categorical", "list", "label", "weight", "ignored")
+TABLE = "the table"
+"""What an error calls rows that come from no file."""
+
+_SLICE_ROWS = 1 << 14
+_NEEDS = {
+    "numeric": "must be a number or empty",
+    "categorical": "must be one id (a float cannot hold a long one exactly)",
+    "list": "must be a list of ids, with a number after each colon",
+    "weight": "is the weight, which must be a number of at least 0",
+    "binary": "is the label, which must be 0/1, -1/1 or true/false unless the task is regression",
+    "regression": "is the label, which must be a number",
+}
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A table's columns laid end to end by kind, so that one call, and one release of the GIL, covers each kind."""
+class Column:
+    """What is made of one column, and why."""
 
-    rows: int
-    numbers: np.ndarray
-    """float64, NaN where missing."""
-    missing_numbers: int
-    strings: pa.StringArray
-    """Empty where missing."""
-    labels: np.ndarray | None
+    name: str
+    kind: str
+    why: str = field(default="", compare=False)
+    origin: float = 0.0
+    unit: float = 1.0
+    """A number is measured from `origin` in this unit. For a label, they are its sample's mean and deviation."""
+    separators: str = ""
+    """The characters that part a list which comes as text."""
+    weighted: bool = False
+    """Whether a list's ids have values, as in `7:0.5`."""
 
-    @property
-    def characters(self) -> np.ndarray:
-        """The bytes of all the strings."""
-        return np.frombuffer(self.strings.buffers()[2], np.uint8)
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"the kind of {self.name!r} must be one of {', '.join(KINDS)}, not {self.kind!r}")
+
+
+Faults = dict[Column, np.ndarray]
+"""For each column with bad cells, a mask of their rows."""
+
+_CRITEO = (
+    Column("label", "label"),
+    *(Column(name, "numeric" if name[0] == "I" else "categorical") for name in CRITEO_COLUMNS[1:]),
+)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Turns named columns into the feeds "ids", "dense" and "label". The default columns are Criteo's.
+    """Turns named columns into the feeds that `feeds` lists. A row's feeds depend on that row alone."""
 
-    "ids" has the integers' buckets and then the categoricals, each hashed with its column's name.
-    A row's feeds depend on that row alone.
-    """
-
-    integers: tuple[str, ...] = tuple(f"I{i + 1}" for i in range(13))
-    categoricals: tuple[str, ...] = tuple(f"C{i + 1}" for i in range(26))
-    label: str = "label"
-    buckets_per_octave: int = 2
-    """Each doubling of 1 + |x| is cut into this many buckets of equal width."""
-    dense_scale: float = 0.25
-    """What sign(x) * log(1 + |x|) is multiplied by."""
+    columns: tuple[Column, ...] = _CRITEO
+    task: str = "binary"
+    layout: Layout = field(default_factory=Layout)
+    """How to read the files that do not name their own columns."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.buckets_per_octave, int) or not 1 <= self.buckets_per_octave <= 1024:
-            raise ValueError(f"buckets_per_octave must be an integer from 1 to 1024, not {self.buckets_per_octave!r}")
-        if not 0 < self.dense_scale < math.inf:
-            raise ValueError(f"dense_scale must be positive and finite, not {self.dense_scale!r}")
+        if self.task not in TASKS:
+            raise ValueError(f"task must be one of {', '.join(TASKS)}, not {self.task!r}")
+
+    def of_kind(self, kind: str) -> tuple[Column, ...]:
+        """The columns of one kind, in the order of their fields."""
+        return self._by_kind[kind]
 
     @property
     def id_columns(self) -> int:
-        """The width of the feed "ids"."""
-        return len(self.integers) + len(self.categoricals)
+        """The width of the feed "ids": the numeric columns' buckets, and then the categoricals."""
+        return self.dense_columns + len(self.of_kind("categorical"))
 
     @property
     def dense_columns(self) -> int:
         """The width of the feed "dense"."""
-        return len(self.integers)
+        return len(self.of_kind("numeric"))
 
-    def select(self, table: pa.Table) -> Cells:
-        """Pick this encoding's columns from a table, in which numbers are float64 and strings are never null."""
-        columns = dict(zip(table.column_names, table.columns, strict=True))
+    @property
+    def list_columns(self) -> int:
+        """How many sequences each row has in the feed "lists"."""
+        return len(self.of_kind("list"))
 
-        def stack(names: tuple[str, ...], kind: pa.DataType) -> pa.Array:
-            return pa.concat_arrays([pa.array([], kind), *(chunk for name in names for chunk in columns[name].chunks)])
+    @cached_property
+    def feeds(self) -> dict[str, VarType]:
+        """The name and type of each feed. "ids" and "dense" are always there, if need be with no columns."""
+        int64, float32 = np.dtype(np.int64), np.dtype(np.float32)
+        made = {"ids": VarType((None, self.id_columns), int64), "dense": VarType((None, self.dense_columns), float32)}
+        if self.list_columns:
+            made["lists"] = VarType((None, 1), int64, 1)
+        if any(column.weighted for column in self.of_kind("list")):
+            made["list_weights"] = VarType((None, 1), float32, 1)
+        return made | {kind: VarType((None, 1), float32) for kind in ("label", "weight") if self.of_kind(kind)}
 
-        numbers, strings = stack(self.integers, pa.float64()), stack(self.categoricals, pa.string())
-        labels = columns[self.label].to_numpy() if self.label in columns else None
-        return Cells(table.num_rows, numbers.to_numpy(zero_copy_only=False), numbers.null_count, strings, labels)
+    @cached_property
+    def features(self) -> Encoding:
+        """This encoding less the label and the weight, for rows that are only to be scored."""
+        columns = (replace(c, kind="ignored") if c.kind in ("label", "weight") else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
 
-    def encode(self, cells: Cells) -> Feed:
-        """The feeds of the cells that `select` picked."""
-        rows, split = cells.rows, self.dense_columns
-        ids = np.empty((rows, self.id_columns), np.int64)
-        dense = np.empty((rows, split), np.float32)
-        numbers, offsets = cells.numbers.reshape(split, rows), np.frombuffer(cells.strings.buffers()[1], np.int32)
-        encode_numbers(numbers, _salts(self.integers), self.buckets_per_octave, self.dense_scale, ids[:, :split], dense)
-        hash_cells(cells.characters, offsets, _salts(self.categoricals), ids[:, split:])
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        """The names of the columns that are read."""
+        return tuple(column.name for column in self.columns if column.kind != "ignored")
+
+    def encode(self, table: Any) -> Feed:
+        """The feeds of an Arrow table or batch, or of whatever `pyarrow.table` takes. Its label may be absent."""
+        table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
+        places = _places(tuple(table.schema.names))
+        if any(folded(label.name) not in places for label in self.of_kind("label")):
+            return self.features.encode(table)
+        feeds = []
+        for start in range(0, max(1, len(table)), _SLICE_ROWS):
+            part = table.slice(start, _SLICE_ROWS) if len(table) > _SLICE_ROWS else table
+            feed, faults = self.try_encode(part)
+            if faults:
+                row, _, problem = self.explain(part, faults)
+                raise DataError(TABLE, problem, row=start + row + 1)
+            feeds.append(feed)
+        return join(feeds)
+
+    def try_encode(self, table: pa.Table | pa.RecordBatch, path: str = TABLE) -> tuple[Feed, Faults]:
+        """The feeds, in which a bad cell has some finite value, and where the bad cells are."""
+        rows, arrays, found = len(table), table.columns, _find(self.needed, tuple(table.schema.names), path)
+        faults: Faults = {}
+
+        def groups(kind: str, read: Callable[[pa.Array, Column], Any]) -> Iterator[tuple[np.ndarray, Any]]:
+            """The columns of a kind, read together as far as they are alike: their fields, and what was read."""
+            columns, alike = self.of_kind(kind), defaultdict(list)
+            for at, column in enumerate(columns):
+                type = arrays[found[column.name]].type
+                alike[
+                    type if type.num_fields or type.id > _SIMPLE else type.id, column.separators, column.weighted
+                ].append(at)
+            for group in alike.values():
+                stack = cells.stacked(arrays[found[columns[at].name]] for at in group)
+                try:
+                    yield np.array(group), read(stack, columns[group[0]])
+                except (pa.ArrowException, TypeError):
+                    raise DataError(path, f"{columns[group[0]].name} holds {stack.type}, which is not {kind}") from None
+
+        def note(kind: str, group: Sequence[int] | np.ndarray, bad: np.ndarray | None) -> None:
+            if bad is not None and bad.any():
+                masks = zip(group, bad.reshape(len(group), rows), strict=True)
+                faults.update({self.of_kind(kind)[at]: mask for at, mask in masks if mask.any()})
+
+        ids, dense = np.empty((rows, self.id_columns), np.int64), np.empty((rows, self.dense_columns), np.float32)
         feed: Feed = {"ids": ids, "dense": dense}
-        if cells.labels is not None:
-            feed["label"] = cells.labels.astype(np.float32).reshape(rows, 1)
-        return feed
+        for group, values in groups("numeric", _numbers):
+            values = values.reshape(len(group), rows)
+            if not encode_numbers(values, self._salts, self._scales, group, ids, dense):
+                note("numeric", group, np.abs(values) > _LARGEST)
+        for group, (strings, bad) in groups("categorical", lambda array, _: cells.texts(array)):
+            hash_cells(*cells.spans(strings), self._salts, group + self.dense_columns, ids)
+            note("categorical", group, bad)
+        if self.list_columns:
+            read = list(groups("list", lambda array, column: cells.Items.of(array, column.separators, column.weighted)))
+            for group, items in read:
+                bad_before = np.concatenate([[0], ~(np.abs(items.weights) <= _LARGEST)]).cumsum()
+                note("list", group, np.diff(bad_before[items.offsets]) > 0)
+            feed |= self._lists(read, rows)
+        for kind in ("label", "weight"):
+            for group, values in groups(kind, _numbers):
+                good = np.abs(values) <= _LARGEST
+                if kind == "weight":
+                    good &= values >= 0
+                elif self.task == "binary":
+                    good, values = (values == 0) | (np.abs(values) == 1), values > 0
+                note(kind, group, ~good)
+                feed[kind] = np.where(good, values, 0).astype(np.float32).reshape(rows, 1)
+        return feed, faults
+
+    def explain(self, table: pa.Table | pa.RecordBatch, faults: Faults) -> tuple[int, str, str]:
+        """The row and the column's name of the first bad cell, and what is wrong with it."""
+        column = min(faults, key=lambda column: (faults[column].argmax(), self.columns.index(column)))
+        row = int(faults[column].argmax())
+        value = table.column(_places(tuple(table.schema.names))[folded(column.name)])[row].as_py()
+        shown = "an empty cell" if value in (None, "") else f"{value!r:.60}"
+        needs = _NEEDS[self.task if column.kind == "label" else column.kind]
+        return row, column.name, f"{column.name} {needs}, not {shown}"
+
+    def ids_of(self, column: str, values: Any) -> np.ndarray:
+        """The id that each value has in a column: as its cell, or for a list column, as an item."""
+        chosen = [c for c in self.columns if folded(c.name) == folded(column) and c.kind in KINDS[:3]]
+        if not chosen:
+            raise ValueError(f"{column!r} is not a feature: those are {', '.join(self.features.needed)}")
+        single = replace(chosen[0], kind="categorical") if chosen[0].kind == "list" else chosen[0]
+        return Encoding((single,)).encode({column: values})["ids"].ravel()
 
     def to_json(self) -> str:
         """The text that is saved with a model."""
@@ -99,16 +213,76 @@ class Encoding:
     @classmethod
     def from_json(cls, text: str) -> Encoding:
         """Read what `to_json` wrote. No field falls back on its default, which may have changed since."""
-        fields = json.loads(text)
-        version = fields.pop("version", None) if isinstance(fields, dict) else None
+        saved = json.loads(text)
+        version = saved.pop("version", None) if isinstance(saved, dict) else None
         if version != VERSION:
             raise ValueError(f"the feature encoding has version {version}, but this psfluid reads version {VERSION}")
-        if odd := fields.keys() ^ asdict(cls()).keys():
-            raise ValueError(f"the feature encoding has missing or unknown fields: {', '.join(sorted(odd))}")
-        fields.update(integers=tuple(fields["integers"]), categoricals=tuple(fields["categoricals"]))
-        return cls(**fields)
+        read = _rebuilt(cls, saved)
+        columns = tuple(_rebuilt(Column, column) for column in read.columns)
+        return replace(read, columns=columns, layout=_rebuilt(Layout, read.layout))
+
+    def __str__(self) -> str:
+        """A table of column, kind and why. Neighbours that agree share a line."""
+        runs: list[list[Column]] = []
+        for column in self.columns:
+            if runs and (runs[-1][0].kind, runs[-1][0].why) == (column.kind, column.why):
+                runs[-1].append(column)
+            else:
+                runs.append([column])
+        lines = [("column", "kind", "why")]
+        for run in runs:
+            names = [c.name for c in run] if len(run) < 6 else [f"{run[0].name} to {run[-1].name} ({len(run)} columns)"]
+            lines += [(name if name.isprintable() else repr(name), run[0].kind, run[0].why) for name in names]
+        width = max(len(name) for name, _, _ in lines)
+        return "\n".join(f"{name:{width}}  {kind:11}  {why}".rstrip() for name, kind, why in lines)
+
+    def _lists(self, groups: list[tuple[np.ndarray, cells.Items]], rows: int) -> Feed:
+        """Turn lists that lie column after column into one sequence for each row and field."""
+        salts = self._salts[self.id_columns :]
+        offsets = np.concatenate([[0], *(np.diff(items.offsets) for _, items in groups)]).cumsum()
+        order = (np.arange(rows)[:, None] + rows * np.concatenate([group for group, _ in groups]).argsort()).ravel()
+        values = {"lists": np.concatenate([items.ids(salts[group]) for group, items in groups])}
+        if "list_weights" in self.feeds:
+            weights = np.concatenate([items.weights for _, items in groups])
+            values["list_weights"] = np.where(np.abs(weights) <= _LARGEST, weights, 0).astype(np.float32)
+        taken = {name: take_runs(value, offsets, order) for name, value in values.items()}
+        return {name: LoDTensor(data[:, None], (lod,)) for name, (data, lod) in taken.items()}
+
+    @cached_property
+    def _by_kind(self) -> dict[str, tuple[Column, ...]]:
+        return {kind: tuple(column for column in self.columns if column.kind == kind) for kind in KINDS}
+
+    @cached_property
+    def _salts(self) -> np.ndarray:
+        return np.array([salt(folded(column.name)) for kind in KINDS[:3] for column in self.of_kind(kind)], np.uint64)
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        return np.array([(column.origin, 1 / column.unit) for column in self.of_kind("numeric")])
 
 
-@cache
-def _salts(names: tuple[str, ...]) -> np.ndarray:
-    return np.array([salt(name) for name in names], np.uint64)
+_LARGEST = float(np.finfo(np.float32).max)
+_SIMPLE = pa.string().id  # up to here, a type's number says all about it, and is far quicker to hash
+
+
+def _numbers(array: pa.Array, _: Column) -> np.ndarray:
+    values = cells.numbers(array)
+    values.flags.writeable = False  # one type for Numba to compile for
+    return values
+
+
+@lru_cache(64)
+def _places(names: tuple[str, ...]) -> dict[str, int]:
+    return {folded(name): at for at, name in enumerate(names)}
+
+
+@lru_cache(64)
+def _find(needed: tuple[str, ...], names: tuple[str, ...], path: str) -> dict[str, int]:
+    """Where each needed column is among `names`."""
+    return dict(zip(needed, locate(needed, names, path), strict=True))
+
+
+def _rebuilt(kind: Any, saved: Any) -> Any:
+    if odd := saved.keys() ^ {field.name for field in fields(kind)}:
+        raise ValueError(f"the feature encoding has missing or unknown fields: {', '.join(sorted(odd))}")
+    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})

@@ -2,12 +2,14 @@
 
 
 class DataError(ValueError):
-    """A file cannot be read. `line` and `column` count from 1, and are None where the fault has no such place."""
+    """Input cannot be read. Places count from 1, and are None where the fault has none; a table has rows, not lines."""
 
-    def __init__(self, path: str, problem: str, line: int | None = None, column: int | None = None) -> None:
-        super().__init__(path, problem, line, column)  # pickle rebuilds an exception from these
-        self.path, self.problem, self.line, self.column = path, problem, line, column
+    def __init__(
+        self, path: str, problem: str, line: int | None = None, column: int | None = None, row: int | None = None
+    ) -> None:
+        super().__init__(path, problem, line, column, row)  # pickle rebuilds an exception from these
+        self.path, self.problem, self.line, self.column, self.row = path, problem, line, column, row
 
     def __str__(self) -> str:
-        places = [f"{name} {at}" for name, at in (("line", self.line), ("column", self.column)) if at is not None]
-        return f"{', '.join([self.path, *places])}: {self.problem}"
+        places = {"line": self.line, "row": self.row, "column": self.column}
+        return ", ".join([self.path, *(f"{name} {at}" for name, at in places.items() if at)]) + f": {self.problem}"

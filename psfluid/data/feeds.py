@@ -1,16 +1,46 @@
-"""Feeds, and cutting a stream of them to size."""
+"""Feeds: choosing their rows, joining them, and cutting a stream of them to size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-Feed = dict[str, np.ndarray]
-"""Arrays by variable name, with one row for each example."""
+from psfluid.ir.tensors import LoDTensor
+from psfluid.kernels.text import take_runs
+
+Feed = dict[str, Any]
+"""Values by variable name. An array has one row for each example, and comes first; a LoDTensor of one column has
+the same number of sequences for each."""
 
 
 def row_count(feed: Feed) -> int:
     """How many examples a feed holds."""
     return len(next(iter(feed.values())))
+
+
+def take(feed: Feed, rows: np.ndarray) -> Feed:
+    """The examples at the given indexes."""
+
+    def taken(value: Any) -> Any:
+        if not isinstance(value, LoDTensor):
+            return value.take(rows, axis=0)
+        each = (len(value.lod[0]) - 1) // max(1, row_count(feed))
+        data, offsets = take_runs(value.data.ravel(), value.lod[0], (rows[:, None] * each + np.arange(each)).ravel())
+        return LoDTensor(data[:, None], (offsets,))
+
+    return {name: taken(value) for name, value in feed.items()}
+
+
+def join(feeds: Sequence[Feed]) -> Feed:
+    """The examples of one or more feeds, in order."""
+
+    def joined(values: list[Any]) -> Any:
+        if not isinstance(values[0], LoDTensor):
+            return np.concatenate(values)
+        offsets = np.concatenate([[0], *(np.diff(value.lod[0]) for value in values)]).cumsum()
+        return LoDTensor(np.concatenate([value.data for value in values]), (offsets,))
+
+    return feeds[0] if len(feeds) == 1 else {name: joined([feed[name] for feed in feeds]) for name in feeds[0]}
 
 
 def regroup(feeds: Iterable[Feed], sizes: Iterable[int]) -> Iterator[Feed]:
@@ -28,8 +58,17 @@ def regroup(feeds: Iterable[Feed], sizes: Iterable[int]) -> Iterator[Feed]:
                 start, stop = 0, row_count(current)
                 continue
             taken = min(wanted, stop - start)
-            parts.append({name: array[start : start + taken] for name, array in current.items()})
+            parts.append({name: _cut(value, start, start + taken, stop) for name, value in current.items()})
             start, wanted = start + taken, wanted - taken
         if not parts:
             return
-        yield parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+        parts = [join(parts)]  # lets go of the pieces before the consumer runs
+        yield parts.pop()
+
+
+def _cut(value: Any, start: int, stop: int, rows: int) -> Any:
+    if not isinstance(value, LoDTensor):
+        return value[start:stop]
+    each = (len(value.lod[0]) - 1) // rows
+    offsets = value.lod[0][start * each : stop * each + 1]
+    return LoDTensor(value.data[offsets[0] : offsets[-1]], (offsets - offsets[0],))

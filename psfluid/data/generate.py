@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from psfluid.data.criteo import COLUMNS
+from psfluid.data.layout import CRITEO_COLUMNS
 from psfluid.data.hashing import salt, uniform
 from psfluid.kernels.text import hash_integers
 
 _CHUNK_ROWS = 1 << 15
 _INTEGERS = 13
 _VOCABULARIES = np.geomspace(4, 4_000_000, 26)[np.arange(26) * 7 % 26]
-_MISSING_SHARES = np.resize([0.4, 0.0, 0.2, 0.0, 0.03, 0.0, 0.0], len(COLUMNS) - 1)
+_MISSING_SHARES = np.resize([0.4, 0.0, 0.2, 0.0, 0.03, 0.0, 0.0], len(CRITEO_COLUMNS) - 1)
 _HEX_PAIRS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 
 # The hidden truth, in log odds: a bias, a slope on each integer's logarithm, a weight on each id, and products of
@@ -50,7 +50,7 @@ def _sample(random: np.random.Generator, rows: int) -> pa.Table:
         previous = weights
         columns.append(_hex(hash_integers(ranks, salt("name", column)), there))
     labels = random.random(rows) < 1 / (1 + np.exp(-log_odds))
-    return pa.table([labels.astype(np.int8), *columns], names=COLUMNS)
+    return pa.table([labels.astype(np.int8), *columns], names=CRITEO_COLUMNS)
 
 
 def _hex(hashes: np.ndarray, present: np.ndarray) -> pa.Array:

@@ -1,165 +1,136 @@
-"""Text files, plain or gzip, as blocks of whole lines: read once through, or indexed and then read by split.
+"""Text files, plain or compressed, as blocks of whole rows: read once through, or indexed and then read by split.
 
-A row is a line that is not blank. Nothing here knows what a row holds.
+A row is a line that is not blank, or several if a quoted cell spans them. Nothing here knows what a row holds.
 """
 
 from __future__ import annotations
 
 import codecs
-import gzip
-import os
-import re
-import stat
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from psfluid.data.cells import pieces
 from psfluid.data.errors import DataError
+from psfluid.data.storage import Stored
 from psfluid.kernels.text import find_rows
 
 BLOCK_BYTES = 1 << 21
-MAX_LINE_BYTES = 1 << 16
-MAX_SPLIT_ROWS = 4096
+MAX_LINE_BYTES = 1 << 20
 
-_BLANK_LINE = re.compile(rb"^[ \r]*\n", re.MULTILINE)
 _FOREIGN_STARTS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "the text is UTF-16; save it as UTF-8",
-    (b"PK\x03\x04",): "this is a zip archive or a spreadsheet, not plain or gzip text",
-    (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "this is compressed with bzip2, xz or zstd; only gzip is read",
-    (b"PAR1",): "this is a Parquet file, not plain or gzip text",
+    (b"PK\x03\x04",): "this is a zip archive or a spreadsheet; save it as CSV",
+    (b"BZh9", b"\xfd7zXZ"): "this is compressed with bzip2 or xz; only gzip and zstd are read",
 }
 
 
 @dataclass(frozen=True)
 class Block:
-    """Whole lines of a file, each ending in a line feed."""
+    """Rows, each with its line end, and the line on which each begins."""
 
-    path: str
-    text: bytes
-    first_line: int
-    lines: int
-    rows: int
-
-    def without_blanks(self) -> bytes:
-        """The text of the rows."""
-        return self.text if self.rows == self.lines else _BLANK_LINE.sub(b"", self.text)
-
-    def numbered_rows(self) -> list[tuple[int, bytes]]:
-        """Each row's line number, and its text with no line end."""
-        lines = enumerate(self.text.split(b"\n"), self.first_line)
-        return [(number, line.rstrip(b"\r")) for number, line in lines if line.strip(b" \r")]
+    rows: pa.StringArray
+    lines: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class LineIndex:
-    """Where each split of a file starts."""
+@dataclass(frozen=True)
+class Lines:
+    """The rows of a file."""
 
-    path: str
-    size: int
-    compressed: bool
-    marks: np.ndarray
-    """For each split and for the end of the file: the bytes of text, the lines and the rows that precede it."""
+    file: Stored
+    compression: str | None
+    delimiter: int = 0
+    """The byte after which a quote opens a cell; 0 if quotes mean nothing."""
+    filler: int = ord("\t")
+    """A line of nothing but spaces and this byte is blank."""
+    first_line: int = 1
+    """The rows above this line are a title and a header."""
 
-    @classmethod
-    def scan(cls, path: str, min_splits: int) -> LineIndex:
-        """Cut a file into at least `min_splits` splits, if it has that many rows, of one size but for the last."""
-        kept = []
-        stride, end = 1, (0, 0, 0)
-        for block, offset, starts, lines in _walk(path):
-            rows = np.arange(end[2], end[2] + block.rows)
-            end = (offset + len(block.text), end[1] + block.lines, end[2] + block.rows)
-            while stride < MAX_SPLIT_ROWS and end[2] >= 2 * stride * min_splits:
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[Block]:
+        """All the rows, in order."""
+        return (_block(text, found) for text, _, _, found in self._walk(size) if len(found))
+
+    def glimpses(self, count: int, size: int) -> Iterator[Block]:
+        """Rows from `count` evenly spaced places of a plain file, which may begin with the tail of a quoted cell."""
+        with self._open() as stream:
+            for place in range(count):
+                text = stream.read_at(size, self.file.size * place // count)
+                block = _block(text, self._find(text, 1, last=False)[0])
+                skip = 1 if place else int((block.lines < self.first_line).sum()) or 1
+                yield Block(block.rows[skip:], block.lines[skip:])
+
+    def index(self, min_splits: int, max_rows: int) -> np.ndarray:
+        """For each split, and for the end of the file: the offset, the line, and the rows that precede it.
+
+        There are at least `min_splits`, given that many rows, of one size but for the last.
+        """
+        kept, stride, rows, end = [], 1, 0, 0
+        for _, offset, end, found in self._walk(BLOCK_BYTES):  # noqa: B007
+            numbers = np.arange(rows, rows := rows + len(found))
+            while stride < max_rows and rows >= 2 * stride * min_splits:
                 stride *= 2
-            found = np.column_stack([offset + starts, block.first_line - 1 + lines, rows])
-            kept.append(found[rows % stride == 0])
+            kept.append(np.column_stack([offset + found[:, 0], found[:, 2], numbers])[numbers % stride == 0])
         marks = np.concatenate(kept)
-        marks = np.vstack([marks[marks[:, 2] % stride == 0], end])
-        return cls(path, os.path.getsize(path), _is_gzip(path), marks)
+        return np.vstack([marks[marks[:, 2] % stride == 0], (end, 0, rows)])
 
-    def read(self, splits: Iterable[int]) -> Iterator[Block]:
-        """One block for each split. In a compressed file, the splits must ascend."""
-        changed = DataError(self.path, "the file has changed since it was scanned")
-        with _open(self.path) as stream:
-            if os.path.getsize(self.path) != self.size:
-                raise changed
-            at = 0
+    def read(self, marks: np.ndarray, splits: Iterable[int]) -> Iterator[Block]:
+        """The rows of some splits, in blocks that are worth a call to a parser. If compressed, they must ascend."""
+        with self._open() as stream:
+            at, texts, lines, size = 0, [], [], 0
             for split in splits:
-                (start, line, row), (stop, end_line, end_row) = self.marks[split : split + 2].tolist()
-                if self.compressed:
+                (start, line, row), (stop, _, end_row) = marks[split : split + 2].tolist()
+                if self.compression:
                     for skipped in range(at, start, BLOCK_BYTES):
                         stream.read_buffer(min(BLOCK_BYTES, start - skipped))
-                else:
-                    stream.seek(start)
-                text, at = stream.read(stop - start), stop
+                text, at = stream.read(stop - start) if self.compression else stream.read_at(stop - start, start), stop
                 if len(text) < stop - start:
                     text += b"\n"  # the file's last line had none
-                if not text.endswith(b"\n"):
-                    raise changed
-                yield Block(self.path, text, line + 1, end_line - line, end_row - row)
+                found = self._find(text, line, last=True)[0]
+                if len(found) != end_row - row:
+                    raise DataError(self.file.name, "the file has changed since it was scanned")
+                found[:, :2] += size
+                texts, lines, size = [*texts, text], [*lines, found], size + len(text)
+                if size >= BLOCK_BYTES:
+                    yield _block(b"".join(texts), np.concatenate(lines))
+                    texts, lines, size = [], [], 0
+            if texts:
+                yield _block(b"".join(texts), np.concatenate(lines))
+
+    def _walk(self, size: int) -> Iterator[tuple[bytes, int, int, np.ndarray]]:
+        """Each stretch of text, the offsets at which it starts and its rows end, and those rows."""
+        with self._open() as stream:
+            rest = stream.read(8)
+            for starts, problem in _FOREIGN_STARTS.items():
+                if rest.startswith(starts):
+                    raise DataError(self.file.name, problem)
+            offset, line, last = len(codecs.BOM_UTF8) * rest.startswith(codecs.BOM_UTF8), 1, False
+            rest = rest[offset:]
+            while not last:
+                more = stream.read(size)
+                text, last = rest + more, len(more) < size
+                if last and not text.endswith(b"\n"):
+                    text += b"\n"
+                found, lines, cut = self._find(text, line, last)
+                long = found[found[:, 1] - found[:, 0] > MAX_LINE_BYTES, 2]
+                if len(long) or len(text) - cut > MAX_LINE_BYTES:
+                    problem = f"the line is longer than {MAX_LINE_BYTES:,} bytes: is this text?"
+                    raise DataError(self.file.name, problem, int([*long, line + lines][0]))
+                yield text, offset, offset + cut, found[found[:, 2] >= self.first_line]
+                rest, offset, line = text[cut:], offset + cut, line + lines
+
+    def _find(self, text: bytes, first_line: int, last: bool) -> tuple[np.ndarray, int, int]:
+        found = np.empty((len(text) // 2 + 1, 3), np.int64)  # only the pages that get used cost memory
+        rows, lines, cut = find_rows(np.frombuffer(text, np.uint8), self.delimiter, self.filler, last, found)
+        return found[:rows] + np.array([0, 0, first_line]), lines, cut
+
+    @contextmanager
+    def _open(self) -> Iterator[pa.NativeFile]:
+        with self.file.open() as file:
+            yield pa.CompressedInputStream(file, self.compression) if self.compression else file
 
 
-def read_blocks(path: str) -> Iterator[Block]:
-    """The blocks of a file that hold a row, in order."""
-    return (block for block, *_ in _walk(path) if block.rows)
-
-
-def _walk(path: str) -> Iterator[tuple[Block, int, np.ndarray, np.ndarray]]:
-    """Each block, its offset, and the offsets and line indexes of its rows within it (valid until the next block)."""
-    starts, lines = np.empty((2, BLOCK_BYTES), np.int64)  # only the pages that get used cost memory
-    with _open(path) as stream:
-        rest = stream.read(len(codecs.BOM_UTF8))
-        offset, rest = (len(rest), b"") if rest == codecs.BOM_UTF8 else (0, rest)
-        first_line, empty = 1, True
-        while text := rest + stream.read(BLOCK_BYTES - len(rest)):
-            if len(text) < BLOCK_BYTES and not text.endswith(b"\n"):
-                text += b"\n"
-            rows, count, cut = find_rows(np.frombuffer(text, np.uint8), MAX_LINE_BYTES, starts, lines)
-            if not cut:
-                hint = "lines end in CR alone; use LF or CRLF" if b"\r" in text[:MAX_LINE_BYTES] else "is this text?"
-                raise DataError(path, f"the line is longer than {MAX_LINE_BYTES:,} bytes: {hint}", first_line, 1)
-            text, rest = text[:cut], text[cut:]
-            yield Block(path, text, first_line, count, rows), offset, starts[:rows], lines[:rows]
-            offset, first_line, empty = offset + cut, first_line + count, empty and not rows
-    if empty:
-        raise DataError(path, "the file is empty", 1, 1)
-
-
-def _is_gzip(path: str) -> bool:
-    """Tell gzip from plain text by content, and refuse what is neither."""
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise DataError(path, "this is a folder, a pipe or a device, not a file")
-    with open(path, "rb") as file:
-        head = file.read(8)
-    for starts, problem in _FOREIGN_STARTS.items():
-        if head.startswith(starts):
-            raise DataError(path, problem, 1, 1)
-    return head.startswith(b"\x1f\x8b")
-
-
-@contextmanager
-def _open(path: str) -> Iterator[pa.NativeFile]:
-    """The text of a file, as a stream that reads and inflates without the GIL; its failures become DataErrors."""
-    compressed = False
-    try:
-        compressed = _is_gzip(path)
-        with pa.OSFile(os.fsencode(path)) as file:
-            yield pa.CompressedInputStream(file, "gzip") if compressed else file
-    except OSError as error:
-        if compressed and not error.errno:
-            raise DataError(path, f"the gzip data is truncated or damaged ({error})", *_end_of_gzip(path)) from None
-        raise DataError(path, error.strerror or str(error)) from None
-
-
-def _end_of_gzip(path: str) -> tuple[int, int]:
-    """The line and the cell at which a broken gzip file stops. Arrow drops what a failed read had inflated."""
-    line = column = 1
-    with suppress(EOFError, OSError, zlib.error), gzip.open(path) as file:
-        while text := file.read1():
-            _, line_feed, tail = text.rpartition(b"\n")
-            line += text.count(b"\n")
-            column = (1 if line_feed else column) + tail.count(b"\t")
-    return line, column
+def _block(text: bytes, found: np.ndarray) -> Block:
+    return Block(pieces(np.frombuffer(text, np.uint8), found[:, 0], found[:, 1]), found[:, 2])

@@ -1,105 +1,129 @@
 """Sharing the rows of files among trainers: splits, shuffling, positions and held-out rows.
 
-Which rows a trainer gets, and in what order, is worked out from row numbers alone. Only the reader touches a file.
+Which rows a trainer gets, and in what order, is worked out from row numbers alone.
 """
 
 from __future__ import annotations
 
 import copy
-import heapq
+import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Any, Protocol
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby, repeat
 
 import numpy as np
 
+from psfluid.data.background import Background
+from psfluid.data.encoding import Encoding
 from psfluid.data.errors import DataError
-from psfluid.data.feeds import Feed, regroup
+from psfluid.data.feeds import Feed, regroup, take
+from psfluid.data.files import File, encoded, open_file, spread
 from psfluid.data.hashing import salt, uniform
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+from psfluid.data.layout import locate
+from psfluid.data.storage import Paths, find_files
 
 WINDOW_ROWS = 1 << 16
-"""Rows are shuffled among whole splits that add up to about this many."""
+WINDOW_BYTES = 1 << 26
+"""Rows are shuffled among whole splits that add up to about this many rows or bytes, whichever is less."""
 MIN_SPLITS = 256
 """Even a small source has this many splits, so that it can be shared evenly."""
+SKIPPED = "skipped"
+"""The mask of bad rows in the feeds of `stream`."""
+
+Reader = Encoding
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class ScannedFile(Protocol):
-    """What a source needs to know of a file."""
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns' names; the files of one source must agree on them."""
-
-    @property
-    def bounds(self) -> np.ndarray:
-        """The first row of each split, and then the number of rows."""
-
-    @property
-    def seekable(self) -> bool:
-        """If not, the file's splits are asked for together and in ascending order."""
+class SortedDataWarning(UserWarning):
+    """Files are sorted by label, and cannot be read in another order."""
 
 
-class Reader(Protocol):
-    """A file format with its feature encoding. The feeds that it gives may have any number of rows."""
+def stream(paths: Paths, encoding: Encoding, batch_size: int, *, skip_bad_rows: bool = False) -> Iterator[Feed]:
+    """Read files once, in order and with no scan. No batch spans two files.
 
-    def scan(self, path: str, min_splits: int) -> ScannedFile:
-        """Check a file and cut it into splits."""
-
-    def read(self, splits: Sequence[tuple[Any, int]]) -> Iterator[Feed]:
-        """The rows of each (scanned file, split number), in order."""
-
-    def stream(self, path: str) -> Iterator[Feed]:
-        """The rows of a file in order, with no scan."""
-
-
-def stream(paths: Paths, reader: Reader, batch_size: int) -> Iterator[Feed]:
-    """Read files once, in order and with no scan. No batch spans two files."""
+    With `skip_bad_rows`, a bad row keeps its place, and is marked in the boolean vector `feed[SKIPPED]`.
+    """
     _check_batch_size(batch_size)
-    return (batch for path in _listed(paths) for batch in regroup(reader.stream(path), repeat(batch_size)))
+
+    def batches(file: File) -> Iterator[Feed]:
+        chunks = _ahead(lambda: encoded(file, encoding, skip_bad_rows=skip_bad_rows), 2)
+        return regroup(
+            (feed | {SKIPPED: bad} if skip_bad_rows else feed for feed, bad, _ in chunks), repeat(batch_size)
+        )
+
+    return (batch for file in _open_all(paths, encoding) for batch in batches(file))
 
 
 class FileSource:
     """The rows of some files, each given once an epoch to one of any number of trainers.
 
     Building a source scans its files. It is then small and picklable, and has `rows` rows in an epoch.
+    With `skip_bad_rows` the scan parses every row: `skipped` counts the bad ones, and `first_skipped` explains one.
     """
 
-    def __init__(self, paths: Paths, reader: Reader, batch_size: int, shuffle: bool = True, seed: int = 1) -> None:
+    def __init__(
+        self,
+        paths: Paths,
+        encoding: Encoding,
+        batch_size: int,
+        shuffle: bool = True,
+        seed: int = 1,
+        *,
+        skip_bad_rows: bool = False,
+    ) -> None:
         _check_batch_size(batch_size)
-        self.paths = [os.path.abspath(path) for path in _listed(paths)]  # trainers have their own working directory
-        self.reader, self.batch_size, self.shuffle, self.seed = reader, batch_size, shuffle, seed
-        self._files = [reader.scan(path, max(16, MIN_SPLITS // len(self.paths))) for path in self.paths]
-        for path, file in zip(self.paths, self._files, strict=True):
-            if odd := set(file.columns) ^ set(self._files[0].columns):
-                raise DataError(path, f"only one of this file and {self.paths[0]} has {', '.join(sorted(odd))}", 1, 1)
-        # Rows and splits are numbered through all the files.
-        sizes = [np.diff(file.bounds) for file in self._files]
-        self._first_splits = np.cumsum([0, *map(len, sizes)])
-        self._bounds = np.concatenate([[0], *sizes]).cumsum()
+        self.encoding, self.batch_size, self.shuffle, self.seed = encoding, batch_size, shuffle, seed
+        self._files = _open_all(paths, encoding)
+        self.paths = [file.stored.name for file in self._files]
+        cuts = [file.scan(max(16, MIN_SPLITS // len(self._files))) for file in self._files]
+        # Rows, splits and runs are numbered through all the files.
+        self._first_splits = np.cumsum([0, *(len(cut.runs) for cut in cuts)])
+        self._bounds = np.concatenate([[0], *(np.diff(cut.bounds) for cut in cuts)]).cumsum()
+        self._runs = np.concatenate([np.diff(cut.runs, prepend=-1) > 0 for cut in cuts]).cumsum()
+        total = int(self._bounds[-1])
+        if not total:
+            raise DataError(self.paths[0], "there are no rows")
+        self._window_rows = max(1, min(WINDOW_ROWS, WINDOW_BYTES * total // max(1, sum(cut.size for cut in cuts))))
+        if total <= self._window_rows:  # one window is read in the order of the files, whatever splits it has
+            self._runs = np.arange(len(self._runs)) + 1
+        self._scattered = self._runs[-1] == len(self._runs)
+        self.first_skipped: DataError | None = None
+        self._bad = self._find_bad_rows() if skip_bad_rows else np.empty(0, np.int64)
+        self.skipped = len(self._bad)
         # Each row draws a fixed number in [0, 1), and the source has the rows whose draws fall in this band.
         self._band = (0.0, 1.0)
-        self._counts = np.diff(self._bounds)
+        self._counts = np.diff(self._bounds) - np.diff(np.searchsorted(self._bad, self._bounds))
+        if shuffle and not self._scattered and encoding.of_kind("label"):
+            self._report_sorting()
 
     @property
     def rows(self) -> int:
         """How many rows an epoch has, over all trainers."""
         return int(self._counts.sum())
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest of what decides the batches: the files' names, sizes and splits, and the settings."""
+        files = [(os.path.basename(file.stored.path), file.stored.size) for file in self._files]
+        settings = files, self.encoding.to_json(), self.batch_size, self.shuffle, self.seed, self._band
+        return hashlib.sha256(repr(settings).encode() + self._bounds.tobytes() + self._bad.tobytes()).hexdigest()
+
     def __call__(self, rank: int, trainers: int, epoch: int, position: np.ndarray | None = None) -> Iterator[Feed]:
         """One trainer's batches of one epoch, less the rows consumed at `position`. Only the last may be short."""
-        position = self._checked(position)
-        windows = [w for w in self._windows(rank, trainers, epoch) if (self._counts[w] > position[w]).any()]
-        splits = [self._locate(split) for window in windows for split in window]
-        feeds = regroup(self.reader.read(splits), [int(self._sizes(window).sum()) for window in windows])
-        orders = (self._order(window, epoch, position)[0] for window in windows)
-        ordered = (
-            {name: array.take(order, axis=0) for name, array in feed.items()}
-            for feed, order in zip(feeds, orders, strict=True)
-        )
-        return regroup(ordered, repeat(self.batch_size))
+        start = self._checked(position)
+        windows = [w for w in self._windows(rank, trainers, epoch) if (self._counts[w] > start[w]).any()]
+
+        def shuffled() -> Iterator[Feed]:
+            chunks = self._read((split for window in windows for split in window.tolist()), self.encoding)
+            feeds = regroup(chunks, [int(self._sizes(window).sum()) for window in windows])
+            for window in windows:
+                yield take(next(feeds), self._order(window, epoch, start)[0])
+
+        return regroup(_ahead(shuffled, 1), repeat(self.batch_size))
 
     def position(self, epoch: int, taken: Sequence[int], start: np.ndarray | None = None) -> np.ndarray:
         """The rows consumed of each split, once each trainer has taken `taken[rank]` rows, beginning at `start`.
@@ -131,21 +155,49 @@ class FileSource:
         rest._counts = self._counts - held._counts
         return rest, held
 
+    def _read(self, splits: Iterable[int], encoding: Encoding) -> Iterator[Feed]:
+        for at, chosen in groupby(splits, lambda split: int(self._first_splits.searchsorted(split, "right")) - 1):
+            numbers = [split - int(self._first_splits[at]) for split in chosen]
+            yield from (feed for feed, _, _ in encoded(self._files[at], encoding, numbers, bool(self.skipped)))
+
+    def _find_bad_rows(self) -> np.ndarray:
+        found, rows = [], 0
+        for file in self._files:
+            for _, bad, error in encoded(file, self.encoding, skip_bad_rows=True):
+                found.append(rows + np.flatnonzero(bad))
+                rows, self.first_skipped = rows + len(bad), self.first_skipped or error
+        if self.first_skipped and sum(map(len, found)) == rows:
+            raise self.first_skipped
+        return np.concatenate(found)
+
+    def _report_sorting(self) -> None:
+        """Warn if where a row lies in the files says most of what there is to say about its label."""
+        splits = np.array(spread(range(len(self._runs)), 24))
+        labels_only = replace(self.encoding, columns=self.encoding.of_kind("label"))
+        feeds = regroup(self._read(splits.tolist(), labels_only), self._sizes(splits).tolist())
+        labels = [feed["label"].ravel() for feed in feeds]
+        means = np.concatenate([np.full(len(part), part.mean()) for part in labels])
+        if means.var() > 0.5 * np.concatenate(labels).var():
+            problem = "the rows are sorted by label, and compressed text and large Parquet row groups are read in order"
+            advice = "the model will be poor: shuffle the rows, or use uncompressed text"
+            warnings.warn(f"{self.paths[0]}: {problem}, so {advice}", SortedDataWarning, stacklevel=3)
+
     def _windows(self, rank: int, trainers: int, epoch: int) -> list[np.ndarray]:
         """A trainer's splits in the order of reading, grouped into the windows that are shuffled together."""
         if not 0 <= rank < trainers:
             raise ValueError(f"there is no rank {rank} among {trainers} trainers")
         splits = np.flatnonzero(self._counts)
         if self.shuffle:
-            splits = splits[np.argsort(uniform(splits, salt("splits", self.seed, epoch)), kind="stable")]
-        splits = splits[_deal(self._counts[splits], trainers) == rank]
-        # The splits of a file that cannot seek move up to the first of them, and ascend.
-        files = self._file_of(splits)
-        _, first, inverse = np.unique(files, return_index=True, return_inverse=True)
-        seekable = np.array([file.seekable for file in self._files])[files]
-        splits = splits[np.lexsort((splits, np.where(seekable, np.arange(len(splits)), first[inverse])))]
-        window_of = (self._sizes(splits).cumsum() - 1) // WINDOW_ROWS
-        return np.split(splits, np.flatnonzero(np.diff(window_of)) + 1)
+            # Steps of the golden ratio make every stretch of the order an even sample of the files; noise varies it.
+            key, runs = salt("splits", self.seed, epoch), self._runs[splits]
+            noise = uniform(np.zeros(1, np.int64), key) + uniform(runs, key) * min(1, 16 / self._runs[-1])
+            splits = splits[np.argsort((runs * _GOLDEN_RATIO + noise) % 1, kind="stable")]
+        # A trainer gets one stretch of that order, and so opens few of the runs that cannot seek.
+        splits = splits[_parts(self._counts[splits], trainers) == rank]
+        sizes = self._sizes(splits)
+        window_of = _parts(sizes, -(-int(sizes.sum()) // self._window_rows))
+        windows = np.split(splits, np.flatnonzero(np.diff(window_of)) + 1)
+        return list(map(np.sort, windows)) if self._scattered else windows
 
     def _order(self, window: np.ndarray, epoch: int, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The indexes of a window's rows in the order in which they are given, and the split of each.
@@ -167,17 +219,11 @@ class FileSource:
 
     def _has(self, rows: np.ndarray) -> np.ndarray:
         draws = uniform(rows, salt("hold out", self.seed))
-        return (self._band[0] <= draws) & (draws < self._band[1])
+        inside = (self._band[0] <= draws) & (draws < self._band[1])
+        return inside & (self._bad.take(self._bad.searchsorted(rows), mode="clip") != rows) if self.skipped else inside
 
     def _sizes(self, splits: np.ndarray) -> np.ndarray:
         return self._bounds[splits + 1] - self._bounds[splits]
-
-    def _file_of(self, splits: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._first_splits, splits, side="right") - 1
-
-    def _locate(self, split: np.ndarray) -> tuple[ScannedFile, int]:
-        file = int(self._file_of(split))
-        return self._files[file], int(split - self._first_splits[file])
 
     def _checked(self, position: np.ndarray | None) -> np.ndarray:
         position = np.zeros_like(self._counts) if position is None else np.asarray(position)
@@ -186,22 +232,21 @@ class FileSource:
         return position
 
 
-def _deal(sizes: np.ndarray, trainers: int) -> np.ndarray:
-    """The rank that gets each split in turn: the one with the fewest rows so far."""
-    loads = [(0, rank) for rank in range(trainers)]
-    ranks = []
-    for size in sizes.tolist():
-        load, rank = loads[0]
-        heapq.heapreplace(loads, (load + size, rank))
-        ranks.append(rank)
-    return np.array(ranks, np.int64)
+def _parts(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Cut a series into `count` stretches of about one size: the stretch in which each member's middle lies."""
+    return (2 * sizes.cumsum() - sizes) * count // max(1, 2 * int(sizes.sum()))
 
 
-def _listed(paths: Paths) -> list[str]:
-    listed = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not listed:
-        raise ValueError("no files were given")
-    return listed
+def _open_all(paths: Paths, encoding: Encoding) -> list[File]:
+    files = [open_file(file, encoding.layout, encoding.needed) for file in find_files(paths)]
+    for file in files:
+        locate(encoding.needed, file.names, file.stored.name)
+    return files
+
+
+def _ahead(make: Callable[[], Iterable], capacity: int) -> Iterator:
+    with closing(Background(make, capacity)) as items:
+        yield from items
 
 
 def _check_batch_size(batch_size: int) -> None:

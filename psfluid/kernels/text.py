@@ -1,29 +1,31 @@
-"""Compiled loops that turn text into features: finding lines, hashing cells, bucketing numbers.
+"""Compiled loops that turn text into features: finding rows and list items, hashing cells, bucketing numbers.
 
 Saved models are keyed by these hashes, so changing one needs a new version of the feature encoding.
 """
 
 import math
 
-import numba
 import numpy as np
 
-_LINE_FEED, _RETURN, _SPACE = b"\n\r "
+from psfluid.kernels.jit import compiled, mix
+
+_LINE_FEED, _RETURN, _TAB, _SPACE, _QUOTE, _APOSTROPHE, _POINT, _MINUS, _ZERO, _COLON = b"\n\r\t \"'.-0:"
+_OPEN, _CLOSE = b"[]"
+_TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"true", b"false"))
+_LOWER_CASE = np.uint64(0x2020202020)
 _MISSING_BUCKET = 1 << 62
 _MANTISSA_BITS = 52
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE, _EIGHT = np.uint64(1), np.uint64(8)  # unsigned indices spare the test for negative ones
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
     """Fold a word into a hash by one step of SplitMix64; under one state, no two words collide."""
-    z = (state ^ word) + _GOLDEN
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return mix((state ^ word) + _GOLDEN)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def hash_integers(values: np.ndarray, salt: np.uint64) -> np.ndarray:
     """Hash each of a vector of integers to a uint64."""
     hashes = np.empty(len(values), np.uint64)
@@ -32,74 +34,186 @@ def hash_integers(values: np.ndarray, salt: np.uint64) -> np.ndarray:
     return hashes
 
 
-@numba.njit(cache=True, nogil=True)
-def find_rows(text: np.ndarray, longest: int, starts: np.ndarray, lines: np.ndarray) -> tuple[int, int, int]:
-    """Note the offset and the index of each line that is not blank, up to the first that is too long or has no end.
+@compiled
+def find_rows(text: np.ndarray, delimiter: int, filler: int, last: bool, found: np.ndarray) -> tuple[int, int, int]:
+    """Note in `found` the start, the end and the line index of each row that holds more than spaces and `filler`.
 
-    Returns how many rows, lines and bytes that makes.
+    A row ends in LF, CRLF or CR. With a `delimiter`, a cell that is properly quoted may hold line ends.
+    Unless this is the `last` of the text, a row that may go on is left. Returns the rows, lines and bytes passed.
     """
-    rows = line = start = 0
-    for end in range(len(text)):
-        if text[end] == _LINE_FEED:
-            if end - start > longest:
+    size = len(text)
+    rows = lines = inner = start = at = 0
+    while True:
+        at = _next_mark(text, at)
+        if at >= size or (at == size - 1 and text[at] != _LINE_FEED and not last):
+            return rows, lines, start
+        if text[at] == _QUOTE:
+            if delimiter and (at == start or text[at - 1] == delimiter):
+                close, breaks = _closing_quote(text, at + 1)
+                if close >= size - 1 and not last:
+                    return rows, lines, start
+                if close < size - 1 and text[close + 1] in (delimiter, _LINE_FEED, _RETURN):
+                    at, inner = close, inner + breaks
+            at += 1
+            continue
+        first = start
+        while first < at and text[first] in (_SPACE, filler):
+            first += 1
+        blank = first == at
+        at += 2 if text[at] == _RETURN and at + 1 < size and text[at + 1] == _LINE_FEED else 1
+        if not blank:
+            found[rows, 0], found[rows, 1], found[rows, 2] = start, at, lines
+            rows += 1
+        lines, inner, start = lines + inner + 1, 0, at
+
+
+@compiled
+def _next_mark(text: np.ndarray, start: int) -> int:
+    """Where the next line end or quote is. Whole runs of 32 bytes are tested without a branch, which vectorizes."""
+    at, size, run = np.uint64(start), np.uint64(len(text)), np.uint64(32)
+    while at + run <= size:
+        marks = np.uint8(0)
+        for i in range(run):
+            marks |= np.uint8(_is_mark(text[at + np.uint64(i)]))
+        if marks:
+            break
+        at += run
+    while at < size and not _is_mark(text[at]):
+        at += _ONE
+    return int(np.int64(at))
+
+
+@compiled
+def _is_mark(byte: int) -> bool:
+    return (byte == _LINE_FEED) | (byte == _RETURN) | (byte == _QUOTE)
+
+
+@compiled
+def _closing_quote(text: np.ndarray, at: int) -> tuple[int, int]:
+    """Where a quoted cell closes, and the line feeds in it. One that runs on for 64 KiB is taken for a stray quote."""
+    start, breaks = at, 0
+    while at < len(text):
+        if at - start > 1 << 16:
+            return start - 1, 0
+        if text[at] == _QUOTE:
+            if at + 1 == len(text) or text[at + 1] != _QUOTE:
                 break
-            at = start
-            while text[at] == _SPACE or text[at] == _RETURN:
+            at += 1
+        breaks += text[at] == _LINE_FEED
+        at += 1
+    return at, breaks
+
+
+@compiled
+def hash_spans(text: np.ndarray, starts: np.ndarray, stops: np.ndarray, salt: np.uint64, ids: np.ndarray) -> None:
+    """Fill `ids` with the hash of each span. Outer spaces, an integer's ".0" and the case of true and false drop out."""
+    for i in range(len(ids)):
+        start, stop = np.uint64(starts[i]), np.uint64(stops[i])
+        while start < stop and text[start] == _SPACE:
+            start += _ONE
+        while start < stop and text[stop - _ONE] == _SPACE:
+            stop -= _ONE
+        point = stop
+        while point > start and text[point - _ONE] == _ZERO:
+            point -= _ONE
+        if start + _ONE < point < stop and text[point - _ONE] == _POINT:
+            digit = start + np.uint64(text[start] == _MINUS)
+            while _ZERO <= text[digit] <= _ZERO + 9:
+                digit += _ONE
+            if digit + _ONE == point:
+                stop = digit
+        state = salt + (stop - start) * _GOLDEN
+        while stop - start >= _EIGHT:
+            word = np.uint64(0)
+            for byte in range(8):  # compiles to one load
+                word |= np.uint64(text[start + np.uint64(byte)]) << np.uint64(8 * byte)
+            state, start = _absorb(state, word), start + _EIGHT
+        word = np.uint64(0)
+        while stop > start:
+            stop -= _ONE
+            word = word << _EIGHT | np.uint64(text[stop])
+        if word | _LOWER_CASE >> _EIGHT == _TRUE:
+            word = _TRUE
+        elif word | _LOWER_CASE == _FALSE:
+            word = _FALSE
+        ids[i] = _absorb(state, word)
+
+
+@compiled
+def hash_cells(text: np.ndarray, offsets: np.ndarray, salts: np.ndarray, fields: np.ndarray, ids: np.ndarray) -> None:
+    """Fill some `fields` of `ids[row, field]` from strings that lie column after column."""
+    rows = len(ids)
+    for first in range(0, rows, 256):  # so that the rows being filled stay in the cache
+        last = min(rows, first + 256)
+        for column, field in enumerate(fields):
+            spans = offsets[column * rows + first :]
+            hash_spans(text, spans, spans[1:], salts[field], ids[first:last, field])
+
+
+@compiled
+def find_items(
+    text: np.ndarray, offsets: np.ndarray, separates: np.ndarray, weighted: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of each cell's items, and each item's start, colon (or end) and end, less brackets and quotes."""
+    spans = np.empty((3, (offsets[-1] - offsets[0] + len(offsets)) // 2 + 1), np.int32)
+    bounds, count = np.zeros(len(offsets), np.int64), 0
+    wrappers = (_SPACE, _TAB, _QUOTE, _APOSTROPHE, _OPEN, _CLOSE)
+    for cell in range(len(offsets) - 1):
+        at, end = int(offsets[cell]), int(offsets[cell + 1])
+        while at < end:
+            start = at
+            while at < end and not separates[text[at]]:
                 at += 1
-            if at < end:
-                starts[rows], lines[rows] = start, line
-                rows += 1
-            line += 1
-            start = end + 1
-    return rows, line, start
+            stop, at = at, at + 1
+            while start < stop and text[start] in wrappers:
+                start += 1
+            while start < stop and text[stop - 1] in wrappers:
+                stop -= 1
+            colon = stop - 1
+            while weighted and colon >= start and text[colon] != _COLON:
+                colon -= 1
+            if start < stop:
+                spans[0, count], spans[1, count] = start, colon if weighted and colon > start else stop
+                spans[2, count] = stop
+                count += 1
+        bounds[cell + 1] = count
+    return bounds, spans[:, :count].copy()
 
 
-@numba.njit(cache=True, nogil=True)
-def hash_cells(text: np.ndarray, offsets: np.ndarray, salts: np.ndarray, ids: np.ndarray) -> None:
-    """Fill `ids[row, column]` from an Arrow string array that holds column after column; outer spaces do not count."""
-    rows, columns = ids.shape
-    one, eight = np.uint64(1), np.uint64(8)  # unsigned indices spare the test for negative ones
-    for column in range(columns):
-        for row in range(rows):
-            cell = np.uint64(column * rows + row)
-            start, stop = np.uint64(offsets[cell]), np.uint64(offsets[cell + one])
-            while start < stop and text[start] == _SPACE:
-                start += one
-            while start < stop and text[stop - one] == _SPACE:
-                stop -= one
-            state = salts[column] + (stop - start) * _GOLDEN
-            while stop - start > eight:
-                state = _absorb(state, _word(text, start, eight))
-                start += eight
-            last = _word(text, start, eight) if stop - start == eight else _word(text, start, stop - start)
-            ids[row, column] = _absorb(state, last)
-
-
-@numba.njit(cache=True, nogil=True, inline="always")
-def _word(text: np.ndarray, start: np.uint64, size: np.uint64) -> np.uint64:
-    """Read up to eight bytes as a little-endian word; a constant size compiles to one load."""
-    word = np.uint64(0)
-    for i in range(size):
-        word |= np.uint64(text[start + np.uint64(i)]) << np.uint64(8 * i)
-    return word
-
-
-@numba.njit(cache=True, nogil=True)
+@compiled
 def encode_numbers(
-    values: np.ndarray, salts: np.ndarray, per_octave: int, scale: float, ids: np.ndarray, dense: np.ndarray
-) -> None:
-    """Fill `ids[row, column]` and `dense[row, column]` from `values[column, row]`, where NaN means missing."""
-    rows, columns = ids.shape
-    for row in range(rows):
-        for column in range(columns):
-            value = values[column, row]
+    values: np.ndarray, salts: np.ndarray, scales: np.ndarray, fields: np.ndarray, ids: np.ndarray, dense: np.ndarray
+) -> bool:
+    """Fill some `fields` of `ids` and `dense` from `values[column, row]`, where NaN means missing.
+
+    `scales[field]` is an origin and the inverse of a unit. Returns whether every value fits a float32.
+    """
+    fit = True
+    for row in range(len(ids)):
+        for column, field in enumerate(fields):
+            value = np.float64(np.float32(values[column, row]))  # or a float32 column would differ from its text
             bucket, logarithm = _MISSING_BUCKET, 0.0
-            if not math.isnan(value):
+            if math.isinf(value):
+                fit = False
+            elif not math.isnan(value):
+                value = (value - scales[field, 0]) * scales[field, 1]
                 sign, size = -1 if value < 0 else 1, 1.0 + abs(value)
-                # Buckets come from the float's bits, since a logarithm may round differently on another machine.
-                bits = int(np.float64(size).view(np.int64))
-                octave, fraction = (bits >> _MANTISSA_BITS) - 1023, bits & ((1 << _MANTISSA_BITS) - 1)
-                bucket = sign * (octave * per_octave + (fraction * per_octave >> _MANTISSA_BITS))
+                # Two buckets for each doubling, from the float's bits: a logarithm may round otherwise elsewhere.
+                bucket = sign * ((int(np.float64(size).view(np.int64)) >> _MANTISSA_BITS - 1) - 2 * 1023)
                 logarithm = sign * math.log(size)
-            ids[row, column] = _absorb(salts[column], np.uint64(bucket))
-            dense[row, column] = logarithm * scale
+            ids[row, field] = _absorb(salts[field], np.uint64(bucket))
+            dense[row, field] = logarithm / 4
+    return fit
+
+
+@compiled
+def take_runs(values: np.ndarray, offsets: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen runs of a vector laid end to end, and their offsets."""
+    bounds = np.zeros(len(order) + 1, np.int64)
+    for i, run in enumerate(order):
+        bounds[i + 1] = bounds[i] + offsets[run + 1] - offsets[run]
+    taken = np.empty(bounds[-1], values.dtype)
+    for i, run in enumerate(order):
+        for j in range(bounds[i + 1] - bounds[i]):
+            taken[bounds[i] + j] = values[offsets[run] + j]
+    return taken, bounds

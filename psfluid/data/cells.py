@@ -1,0 +1,156 @@
+"""What a cell means, whatever its Arrow type: a number, an id, or a list of ids.
+
+An id is its text, so 7, 7.0 and "7" are one id, while "007" is another.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from psfluid.kernels.text import find_items, hash_spans, take_runs
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"], np.nan)
+_WORDS |= {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def stacked(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    """Columns of one type laid end to end, so that one call, and one release of the GIL, covers them all."""
+    chunks = []
+    for column in columns:
+        if types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if isinstance(column, pa.ChunkedArray):
+            chunks += column.chunks or [pa.array([], column.type)]
+        else:
+            chunks.append(column)
+    return pa.concat_arrays(chunks)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """Whether each cell of this type holds several values."""
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def numbers(cells: pa.Array) -> np.ndarray:
+    """The cells as float64: NaN where missing, and infinite where a cell is no number."""
+    if is_list(cells.type):
+        firsts, several = _firsts(cells)
+        return np.where(several, np.inf, numbers(firsts))
+    if types.is_integer(cells.type) or types.is_floating(cells.type):
+        return cells.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+    if types.is_temporal(cells.type) or types.is_binary(cells.type):
+        cells = texts(cells)[0]
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    # Each distinct text is looked at once.
+    coded = pc.dictionary_encode(cells.cast(pa.string()).fill_null(""))
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(coded.dictionary))
+    values = pc.if_else(pc.match_substring_regex(words, _NUMBER), words, "inf").cast(pa.float64())
+    known = pc.index_in(words, pa.array(_WORDS.keys()))
+    return pc.coalesce(pa.array(_WORDS.values()).take(known), values).take(coded.indices).to_numpy()
+
+
+def texts(cells: pa.Array) -> tuple[pa.StringArray, np.ndarray | None]:
+    """The cells as strings, and where there are any, a mask of those that cannot be ids."""
+    kind, bad = cells.type, None
+    if types.is_string(kind):
+        return cells, None
+    if is_list(kind):
+        firsts, several = _firsts(cells)
+        strings, bad = texts(firsts)
+        return strings, several if bad is None else several | bad
+    if types.is_floating(kind):  # pandas makes floats of integers with gaps
+        values = cells.to_numpy(zero_copy_only=False)
+        bad = np.abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)  # its last digits are lost
+        whole = (values == np.floor(values)) & ~bad
+        integers = pa.array(np.where(whole, values, 0).astype(np.int64), mask=~whole).cast(pa.string())
+        return pc.coalesce(integers, pa.array(values, mask=whole | np.isnan(values)).cast(pa.string())), bad
+    if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
+        return cells.cast(pa.binary()).view(pa.string()), None
+    strings = cells.cast(pa.string())
+    return pc.replace_substring_regex(strings, r"\.0+(Z|$)", r"\1") if types.is_temporal(kind) else strings, None
+
+
+def spans(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of some strings, and the offsets between them. A missing string is empty."""
+    _, offsets, text = strings.buffers()
+    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
+    # Arrow lets a null take up bytes, though it seldom does.
+    if strings.null_count and (pc.sum(pc.binary_length(strings)).as_py() or 0) != offsets[-1] - offsets[0]:
+        return spans(strings.fill_null(""))
+    text = np.frombuffer(text or b"", np.uint8)
+    text.flags.writeable = offsets.flags.writeable = False  # one type for Numba to compile for
+    return text, offsets
+
+
+def pieces(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> pa.StringArray:
+    """Ascending spans of some bytes, as strings with nothing between them."""
+    edges = np.column_stack([starts, stops]).ravel().astype(np.int64)
+    if (starts[1:] == stops[:-1]).all() and len(starts):
+        data, offsets = text[starts[0] : stops[-1]], np.append(starts, stops[-1]) - starts[0]
+    else:
+        data, offsets = take_runs(text, edges, np.arange(0, len(edges), 2))
+    return pa.StringArray.from_buffers(len(starts), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data))
+
+
+@dataclass(frozen=True)
+class Items:
+    """The items of some lists: list i has those from `offsets[i]` to `offsets[i + 1]`."""
+
+    offsets: np.ndarray
+    text: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    weights: np.ndarray
+    """Not finite for an item that is bad."""
+
+    @classmethod
+    def of(cls, cells: pa.Array, separators: str, weighted: bool) -> "Items":
+        """Read lists, maps from ids to weights, or text such as `a|b`, `[1, 2]` and, if `weighted`, `7:0.5 9:2`."""
+        if not is_list(cells.type):
+            strings, bad = texts(cells)
+            text, offsets = spans(strings)
+            separates = np.zeros(256, bool)
+            separates[list(separators.encode())] = True
+            offsets, (starts, colons, stops) = find_items(text, offsets, separates, weighted)
+            weights = numbers(pieces(text, np.minimum(colons + 1, stops), stops)) if weighted else np.ones(len(starts))
+            if bad is not None:
+                weights = np.where(np.repeat(bad, np.diff(offsets)), np.inf, weights)
+            return cls(offsets, text, starts, colons, weights)
+        if types.is_map(cells.type):
+            cells = cells.cast(pa.list_(pa.struct([cells.type.key_field, cells.type.item_field])))
+        flat = cells.flatten()
+        keys, values = flat.flatten() if types.is_struct(flat.type) else (flat, None)
+        strings, bad = texts(stacked([keys]))
+        text, edges = spans(strings)
+        weights = np.ones(len(flat)) if values is None else numbers(values)
+        offsets = np.concatenate([[0], _lengths(cells)]).cumsum()
+        there = edges[1:] > edges[:-1]
+        offsets = np.concatenate([[0], there]).cumsum()[offsets]
+        weights = weights if bad is None else np.where(bad, np.inf, weights)
+        return cls(offsets, text, edges[:-1][there], edges[1:][there], weights[there])
+
+    def ids(self, salts: np.ndarray) -> np.ndarray:
+        """Each item's hash, where the lists lie column after column and each column has a salt."""
+        ids = np.empty(len(self.starts), np.int64)
+        rows = (len(self.offsets) - 1) // len(salts)
+        for column, salt in enumerate(salts):
+            part = slice(self.offsets[column * rows], self.offsets[(column + 1) * rows])
+            hash_spans(self.text, self.starts[part], self.stops[part], salt, ids[part])
+        return ids
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def _firsts(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Each list's first value, and whether it has more."""
+    lengths = _lengths(lists)
+    return lists.flatten().take(pa.array(lengths.cumsum() - lengths, mask=lengths == 0)), lengths > 1

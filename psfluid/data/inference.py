@@ -1,0 +1,229 @@
+"""Choosing an encoding from a bounded sample of the data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psfluid.data import cells
+from psfluid.data.encoding import TABLE, Column, Encoding
+from psfluid.data.errors import DataError
+from psfluid.data.files import open_file, spread
+from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded, listed, locate
+from psfluid.data.sniffing import LABELS
+from psfluid.data.storage import find_files
+
+SAMPLE_BYTES = 1 << 22
+SAMPLE_ROWS = 1 << 15
+SAMPLE_FILES = 16
+
+Names = str | Sequence[str]
+"""Names of columns, or one string of them between commas."""
+
+_SEPARATORS = "|,; \t"
+_ID_WORDS = {"id", "ids", "uid", "user", "item", "code", "zip", "key", "hash", "type", "category", "sku"}
+_QUANTITY_WORDS = {"age", "amount", "cnt", "cost", "count", "duration", "income", "length", "num", "price", "total"}
+_GROUPED_NUMBER = r"^\s*[-+$€£]?\s*(\d+,\d+|\d{1,3}([,.' ]\d{3})+([,.]\d+)?|\d+\.?\d*)\s*[%€]?\s*$"
+
+
+def infer_encoding(
+    data: Any,
+    *,
+    label: str | None = None,
+    ignore: Names = (),
+    columns: Names = (),
+    weight: str | None = None,
+    numeric: Names = (),
+    categorical: Names = (),
+    lists: Names = (),
+    task: str | None = None,
+    format: str | None = None,
+) -> Encoding:
+    """An encoding for some files, or for an Arrow table or a DataFrame. What the arguments leave open is inferred.
+
+    `columns` names the columns of files that have no header.
+    """
+    layout = Layout(format, _names(columns), (label,) if label else ())
+    if isinstance(data, dict) or hasattr(data, "__arrow_c_stream__"):
+        table = pa.table(data)
+        path, tables, has_pairs = (
+            TABLE,
+            [table.take(spread(range(len(table)), SAMPLE_ROWS) or pa.array([], "int8"))],
+            False,
+        )
+        names = tuple(table.schema.names)
+    else:
+        stored = spread(find_files(data), SAMPLE_FILES)
+        first = open_file(stored[0], layout, layout.optional)
+        path, layout, names, has_pairs = stored[0].name, first.layout, first.names, first.has_pairs
+        files = [first, *(open_file(file, layout, names) for file in stored[1:])]
+        tables = [table for file in files for table in file.sample(SAMPLE_BYTES // len(files))]
+    if not sum(map(len, tables)):
+        raise DataError(path, "there are no rows")
+
+    label = label or _usual_label(names, path)
+    asked = {"label": [label], "weight": [weight] if weight else [], "ignored": _names(ignore)}
+    asked |= {"numeric": _names(numeric), "categorical": _names(categorical), "list": _names(lists)}
+    kinds: dict[str, str] = {}
+    for kind, chosen in asked.items():
+        for name in (names[at] for at in locate(chosen, names, path)):
+            if kinds.setdefault(name, kind) != kind:
+                raise ValueError(f"the column {name!r} cannot be both {kinds[name]} and {kind}")
+    locate(names, names, path)
+
+    is_criteo = set(map(folded, CRITEO_COLUMNS[1:])) <= set(map(folded, names))
+    found = []
+    for name in names:
+        parts = [
+            t.column(at) for t in tables for at, other in enumerate(t.schema.names) if folded(other) == folded(name)
+        ]
+        sample = _Sample(name, parts, path)
+        if kinds.get(name) == "label":
+            task, column = sample.label(task)
+        elif name in kinds:
+            column = sample.column(kinds[name], "as asked")
+        elif is_criteo and name.upper() in CRITEO_COLUMNS:
+            column = Column(name, "numeric" if name[0] in "Ii" else "categorical", "Criteo's format")
+        elif has_pairs:
+            column = Column(name, "list", "libsvm's id:value pairs", separators=" \t", weighted=True)
+        else:
+            column = sample.column(*sample.kind())
+        found.append(column)
+    optional = tuple(column.name for kind in ("label", "weight") for column in found if column.kind == kind)
+    encoding = Encoding(tuple(found), task or "", replace(layout, optional=optional))
+    if not encoding.features.needed:
+        raise DataError(path, f"no column is left to learn from among {listed(names)}")
+    return encoding
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return tuple(name.strip() for name in names.split(",") if name.strip()) if isinstance(names, str) else tuple(names)
+
+
+def _usual_label(names: Sequence[str], path: str) -> str:
+    found = [name for name in names if folded(name) == "label"] or [name for name in names if folded(name) in LABELS]
+    if len(found) != 1:
+        raise DataError(path, f"say which column is the label with --label; the columns are {listed(names)}")
+    return found[0]
+
+
+class _Sample:
+    """Some cells of one column. They are judged as text, so that every format gives the same verdict."""
+
+    def __init__(self, name: str, parts: list[pa.ChunkedArray], path: str) -> None:
+        self.name, self.path, self.type = name, path, parts[0].type
+        self.weighted = pa.types.is_map(self.type)
+        texts = []
+        for array in (cells.stacked([part]) for part in parts):
+            values = (
+                array.keys if pa.types.is_map(array.type) else array.flatten() if cells.is_list(array.type) else array
+            )
+            if not pa.types.is_nested(values.type):
+                texts.append(cells.texts(cells.stacked([values]))[0])
+        self.readable = bool(texts)
+        text = pc.ascii_trim_whitespace(pa.concat_arrays([pa.array([], pa.string()), *texts]).drop_null())
+        try:
+            values = cells.numbers(text)
+        except pa.ArrowInvalid:  # raw bytes
+            values = np.full(len(text), np.inf)
+        self.text, values = text.filter(~np.isnan(values)), values[~np.isnan(values)]
+        self.values, self.others = values[np.isfinite(values)], self.text.filter(np.isinf(values))
+
+    def kind(self) -> tuple[str, str]:
+        """The column's kind, and why."""
+        values, words = self.values, set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", self.name))
+        words = {word.lower() for word in words}
+        whole = bool((values == np.floor(values)).all())
+        if re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", self.name):
+            return "ignored", "has no name"
+        if not self.readable:
+            return "ignored", f"holds {self.type}"
+        if cells.is_list(self.type):
+            floats = not self.weighted and pa.types.is_floating(self.type.value_type)
+            return (
+                ("numeric", "floats")
+                if floats and (not whole or pa.types.is_large_list(self.type))
+                else ("list", "lists")
+            )
+        if not len(self.text):
+            return "categorical", "empty in the sample"
+        if len(self.others) > max(1, len(self.text) // 50) or not len(values):
+            if _share(self.others, r"^\[.*\]$") > 0.9 or _share(self.text, r"\w\|\w") > 0.1:
+                return "list", "text like [a, b] or a|b"
+            if _share(self.others, _GROUPED_NUMBER) > 0.98:
+                problem = f"{self.name} has cells like {self.others[0].as_py()!r}, which may be numbers or ids: write"
+                raise DataError(self.path, f"{problem} numbers like 1234.5, or name it in --categorical or --lists")
+            if _share(self.text, r"^\d+([ ,;]+\d+)*$") > 0.98:
+                return "list", "several integers in a cell"
+            return "categorical", "text"
+        if not whole:
+            return "numeric", "fractions"
+        if _share(self.text, r"^0\d") or np.abs(values).max() > 2**53:
+            return "categorical", "integers with leading zeros or many digits"
+        if words & _QUANTITY_WORDS and not words & {"id", "code"}:
+            return "numeric", "integers, named like a quantity"
+        if words & _ID_WORDS or self.name.lower().endswith(("userid", "itemid")):
+            return "categorical", "integers, named like an id"
+        if words & {"time", "timestamp", "ts"} and values.min() > 5e8:
+            return "ignored", "a timestamp, whose values will not come again"
+        if _are_counts(values):
+            return "numeric", "integers that thin out smoothly, like counts"
+        return "categorical", "integers that look like codes"
+
+    def column(self, kind: str, why: str) -> Column:
+        """The column as a given kind."""
+        if kind == "list":
+            pairs = _share(self.text, r"^([^\s:]+:[-+.\deE]+[\s,;|]*)+$") > 0.9 and not cells.is_list(self.type)
+            present = [mark for mark in _SEPARATORS if _share(self.text, re.escape(mark))]
+            # Text is parted by its strongest mark. Where only true lists were seen, any mark that no item holds will do.
+            absent = "".join(mark for mark in _SEPARATORS if mark not in present)
+            marks = absent + ("" if cells.is_list(self.type) else "".join(present[:1]))
+            return Column(self.name, kind, why, separators=marks, weighted=self.weighted or pairs)
+        if kind != "numeric" or not len(self.values):
+            return Column(self.name, kind, why)
+        low, middle, high = np.quantile(self.values.clip(-1e38, 1e38).astype(np.float32), [0.01, 0.5, 0.99]).tolist()
+        if (self.values == np.floor(self.values)).all() and abs(low) <= 10:
+            return Column(self.name, kind, why)
+        return Column(self.name, kind, why, low, (middle - low or high - low or 16) / 16)
+
+    def label(self, task: str | None) -> tuple[str, Column]:
+        """The task, and the column as its label."""
+        values = self.values
+        if not len(values):
+            seen = f"cells like {self.others[0].as_py()!r:.40}" if len(self.others) else "no values"
+            raise DataError(
+                self.path, f"the label {self.name} has {seen}: it must be 0/1, -1/1, true/false or a number"
+            )
+        distinct, odd = np.unique(values), np.count_nonzero(~np.isin(values, (-1, 0, 1)))
+        binary = odd <= max(1, len(values) // 100) and 2 * odd < len(values)  # a few others are bad rows
+        mixed = min(np.count_nonzero(values == 0), np.count_nonzero(values == -1)) > 0
+        if not task and (mixed if binary else len(distinct) == 2):
+            problem = f"the label {self.name} has the values {', '.join(f'{v:g}' for v in distinct[:5])}"
+            raise DataError(self.path, f"{problem}: write two classes as 0/1, or give the --task")
+        task = task or ("binary" if binary else "regression")
+        values = values > 0 if task == "binary" else values
+        why = "binary" if task == "binary" else f"regression, from {values.min():g} to {values.max():g}"
+        return task, Column(self.name, "label", why, float(values.mean()), float(values.std()) or 1.0)
+
+
+def _share(text: pa.Array, pattern: str) -> float:
+    return pc.mean(pc.match_substring_regex(text.view(pa.binary()), pattern)).as_py() or 0.0
+
+
+def _are_counts(values: np.ndarray) -> bool:
+    """Whether integers have a long tail, and one peak from which neighbours fall away. Codes' frequencies jump about."""
+    distinct, counts = np.unique(values, return_counts=True)
+    low, middle, high = np.quantile(values, [0.01, 0.5, 0.99])
+    if len(distinct) < 5 or high - middle <= 2 * (middle - low):
+        return False
+    inward = distinct - np.sign(distinct - distinct[counts.argmax()])
+    at = np.searchsorted(distinct, inward)
+    neighbours = np.where(distinct[at] == inward, counts[at], 0)
+    beyond_chance = np.maximum(0, counts - neighbours - 2 * np.sqrt(counts + neighbours))
+    return bool(beyond_chance.sum() < 0.2 * (len(values) - counts.max()) and beyond_chance.sum() < 0.03 * len(values))

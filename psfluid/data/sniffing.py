@@ -1,0 +1,145 @@
+"""Telling from its first rows how a text file is written, and where its data begins."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from psfluid.data.dialects import DELIMITERS, Delimited, Dialect, LibSvm, MultiSlot, split
+from psfluid.data.errors import DataError
+from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded
+from psfluid.data.lines import Lines
+from psfluid.data.storage import Stored
+
+LABELS = ("label", "click", "clicked", "is_click", "target", "y", "rating")
+"""A column with one of these names is the label, unless another is named."""
+
+_HEAD_ROWS = 200
+_TITLE_ROWS = 20
+_LIBSVM = re.compile(rb"\s*([^\s:,;]+\s+)?([\w:]+:[-+.\deE]+\s+)+(#.*\s*)?")
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_CRITEO = Layout("criteo", CRITEO_COLUMNS, ("label",))
+
+
+def sniff(file: Stored, layout: Layout, wanted: Sequence[str]) -> tuple[Lines, Dialect, Layout]:
+    """A file's rows, their dialect, and `layout` with what a later file would not say for itself.
+
+    `wanted` are the columns that a header would name, as far as they are known.
+    """
+    lines = Lines(file, file.compression())
+    head = _head(lines)
+    rows = [row for _, row in head if not row.startswith(b"#")] or [row for _, row in head]
+    if b"\0" in rows[0]:
+        raise DataError(file.name, "a NUL byte: the file is binary, damaged or UTF-16; it must be UTF-8 text", 1)
+    below_comments = replace(lines, first_line=next((n for n, row in head if not row.startswith(b"#")), 1))
+    pairs = [row for row in rows if len(row.split()) > 1 or b":" in row]  # a libsvm row may be a label alone
+    if layout.format == "libsvm" or (not layout.format and _most([_LIBSVM.fullmatch(row) for row in pairs])):
+        return below_comments, LibSvm(), layout
+    slots = [_slots(row) for row in rows]
+    if layout.format == "multislot" or (not layout.format and _most(slots) and (layout.slots or _is_multislot(slots))):
+        return below_comments, *_multislot(file, [row for row in slots if row], layout)
+    return _delimited(lines, rows, layout, wanted)
+
+
+def _head(lines: Lines) -> list[tuple[int, bytes]]:
+    block = next(lines.blocks(1 << 17), None)
+    if block is None:
+        raise DataError(lines.file.name, "the file is empty")
+    return list(zip(block.lines.tolist(), block.rows[:_HEAD_ROWS].view(pa.binary()).to_pylist(), strict=False))
+
+
+def _most(tests: Sequence[object]) -> bool:
+    return 2 * sum(map(bool, tests)) > len(tests)
+
+
+def _delimited(
+    lines: Lines, rows: list[bytes], layout: Layout, wanted: Sequence[str]
+) -> tuple[Lines, Delimited, Layout]:
+    def regularity(delimiter: str) -> float:
+        widths = Counter(len(split(row, delimiter)) for row in rows)
+        width, count = max(widths.items(), key=lambda item: (item[1], item[0]))
+        return 0 if width == 1 else count * (0.1 if delimiter == " " else 1)
+
+    delimiter = "\t" if layout.format == "tsv" else max(DELIMITERS, key=regularity)
+    lines = replace(lines, delimiter=ord(delimiter), filler=ord(" " if delimiter == "\t" else "\t"))
+    head = [(line, split(row, delimiter)) for line, row in _head(lines)]
+    width = max(Counter(len(cells) for _, cells in head).items(), key=lambda item: (item[1], item[0]))[0]
+    header = _header(head[:_TITLE_ROWS], width, layout.names or wanted, guess=not layout.names)
+    if header and layout.format != "criteo":
+        line, cells = header
+        names = tuple(cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(cells))
+        lines = replace(lines, first_line=line + 1)
+    elif layout.names:
+        names = layout.fitted(width)
+    elif layout.format == "criteo" or (width in (39, 40) and _most([_is_criteo(cells) for _, cells in head])):
+        names = _CRITEO.fitted(width)
+    else:
+        problem = f"there is no header: name the {width} columns with --columns, or give the --format"
+        raise DataError(lines.file.name, problem, head[0][0])
+    # A row of empty cells is a spreadsheet's blank line, unless there is no label to be missed in it.
+    if {folded(name) for name in layout.optional[:1] or LABELS} & set(map(folded, names)):
+        lines = replace(lines, filler=ord(delimiter))
+    return lines, Delimited(names, delimiter), layout
+
+
+def _header(
+    head: list[tuple[int, list[str]]], width: int, known: Sequence[str], guess: bool
+) -> tuple[int, list[str]] | None:
+    """The row that names most of the known columns, or as a `guess`, the first below the title if it is all words."""
+    names = set(map(folded, known))
+    for line, cells in head:
+        found = names & set(map(folded, cells))
+        if 2 * len(found) > len(names) and len(cells) >= min(2, width) and not all(map(_NUMBER.fullmatch, found)):
+            return line, cells
+    for line, cells in head if guess else ():
+        filled = [cell for cell in cells if cell.strip()]
+        if len(cells) == width and 2 * len(filled) > width:
+            words = not any(map(_NUMBER.fullmatch, filled)) or set(LABELS) & set(map(folded, filled))
+            return (line, cells) if words else None
+    return None
+
+
+def _is_criteo(cells: list[str]) -> bool:
+    counts, ids = cells[:-26], [cell.strip() for cell in cells[-26:]]
+    numeric = _most([not cell.strip() or _NUMBER.fullmatch(cell) for cell in counts])
+    return numeric and _most([not cell or re.fullmatch(r"[0-9a-fA-F]{8}", cell) for cell in ids])
+
+
+def _slots(row: bytes) -> list[list[str]]:
+    """A MultiSlot row's values, slot by slot; nothing if it is not one."""
+    words, slots, at = row.decode(errors="replace").split(), [], 0
+    while at < len(words) and words[at].isdecimal() and len(words[at]) < 10:
+        slots.append(words[at + 1 : (at := at + 1 + int(words[at]))])
+    return slots if at == len(words) and b" " in row.strip() and all(map(_NUMBER.fullmatch, words)) else []
+
+
+def _is_multislot(rows: list[list[list[str]]]) -> bool:
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    return width > 1 and 2 * count > len(rows)
+
+
+def _multislot(file: Stored, rows: list[list[list[str]]], layout: Layout) -> tuple[MultiSlot, Layout]:
+    if not rows:
+        raise DataError(file.name, "this is not MultiSlot text, in which each slot is a count and that many numbers", 1)
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    if not layout.slots:
+        described = re.findall(
+            r'\bname:\s*"([^"]*)"\s*type:\s*"(\w+)"', (file.beside("data_feed.proto") or b"").decode()
+        )
+        described = described if len(described) == width else [(f"slot{at + 1}", "") for at in range(width)]
+        if layout.names and len(layout.names) != width:
+            raise DataError(file.name, f"{len(layout.names)} columns were named, but the rows have {width} slots", 1)
+        columns = zip(*(row for row in rows if len(row) == width), strict=True)
+        types = tuple(_slot_type(column, kind) for column, (_, kind) in zip(columns, described, strict=True))
+        layout = replace(layout, names=layout.names or tuple(name for name, _ in described), slots=types)
+    names, type_of = layout.fitted(width), dict(zip(layout.names, layout.slots, strict=True))
+    return MultiSlot(names, tuple(type_of[name] for name in names)), layout
+
+
+def _slot_type(rows: Sequence[list[str]], described: str) -> str:
+    text = "".join(word for row in rows for word in row)
+    if described == "float" or re.search("[.eE]", text):
+        return f"float{max(1, Counter(map(len, rows)).most_common(1)[0][0])}"
+    return "int64" if "-" in text else "uint64"
