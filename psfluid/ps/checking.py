@@ -24,6 +24,8 @@ from psfluid.tables.policy import LARGEST
 MAX_ROW_BYTES = 4 << 30
 """The most rows that one request may ask for, and the room that it has for the rows and ids that it brings."""
 MAX_VECTOR_BYTES = 64 << 20
+MAX_SCANNED_BYTES = 64 << 10
+"""Larger values are left to the trainer's own search for NaN: a second pass over them would slow the update."""
 _EXACT = 2**53  # numbers travel as doubles
 _LEDGER_NUMBERS = LARGEST | {"clock": _EXACT}
 _PADDING = 256  # for a variable's tensors on the wire
@@ -157,8 +159,7 @@ class Checker:
             raise ValueError("the loss is NaN")
         for name, always in layout.finite:
             value = tensors[name]
-            # The dot product is one fast pass, but may overflow on finite numbers.
-            if (always or numbers["weight"]) and not (math.isfinite(np.vdot(value, value)) or np.isfinite(value).all()):
+            if value.nbytes <= MAX_SCANNED_BYTES and (always or numbers["weight"]) and not _is_finite(value):
                 raise ValueError(f"{name} is NaN or infinite in push {message.step}")
 
     def _check_ledgers(self, message: Message) -> None:
@@ -256,6 +257,11 @@ def _check_vector(vector: np.ndarray, like: np.ndarray | None, is_totals: bool) 
         raise ValueError(f"a vector of {vector.nbytes:,} bytes is over the limit of {MAX_VECTOR_BYTES:,}")
     if is_totals and np.isnan(vector).any():
         raise ValueError("the total of a norm is NaN")
+
+
+def _is_finite(value: np.ndarray) -> bool:
+    # The dot product is one fast pass, but may overflow on finite numbers.
+    return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())
 
 
 def _unlike(name: str, dtype: np.dtype, shape: tuple, value: np.ndarray) -> ValueError:

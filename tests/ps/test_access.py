@@ -105,10 +105,10 @@ def test_a_call_without_the_token_gets_no_thread_and_is_ended(address, channel, 
 
 def test_a_socket_that_says_nothing_is_closed():
     server = Server(Echo(), HOST, TOKEN, silence_seconds=0.5)
-    with socket.create_connection((HOST, int(server.address.split(":")[1])), timeout=20) as idle:
-        with suppress(ConnectionResetError):
-            while idle.recv(4096):  # raises TimeoutError if the server keeps it
-                pass
+    idle = socket.create_connection((HOST, int(server.address.split(":")[1])), timeout=20)
+    with idle, suppress(ConnectionResetError):
+        while idle.recv(4096):  # raises TimeoutError if the server keeps it
+            pass
     server.stop(0)
 
 

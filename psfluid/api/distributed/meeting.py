@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from psfluid.ps.message import Message
+from psfluid.ps.transport import Token
 
 HELLO = "hello"
 """A verb that hand-started servers add to the core's. Its reply has the job's seed and outline."""
@@ -26,17 +27,17 @@ def host_and_port(endpoint: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def job_token(endpoints: Sequence[str]) -> str:
+def job_token(endpoints: Sequence[str]) -> Token:
     """PSFLUID_TOKEN, or if every server is on loopback, the user's own token."""
     if token := os.environ.get("PSFLUID_TOKEN"):
-        return token
+        return Token(token)
     for endpoint in endpoints:
         if not _is_loopback(host_and_port(endpoint)[0]):
             raise PermissionError(
                 f"the server {endpoint} is not on loopback, so the job needs a token: "
                 "set PSFLUID_TOKEN to the same secret for every role"
             )
-    return _own_token(Path.home() / ".psfluid" / "token")
+    return Token(_own_token(Path.home() / ".psfluid" / "token"))
 
 
 def _is_loopback(host: str) -> bool:

@@ -22,7 +22,8 @@ class Gate(grpc.GenericRpcHandler):
     """Chooses a call's handler from its metadata alone, before any of its messages is read."""
 
     def __init__(self, token: Token, exchange: Callable) -> None:
-        self._token, self._exchange = token, grpc.stream_stream_rpc_method_handler(exchange)
+        self._token = token
+        self._exchange: grpc.RpcMethodHandler = grpc.stream_stream_rpc_method_handler(exchange)
         self._health = HealthServicer()
         self._health.set(settings.SERVICE, HealthCheckResponse.SERVING)
         self._readers = threading.Semaphore(HEALTH_READERS)
