@@ -152,6 +152,12 @@ ROWS: Mapping[str, Row] = {
     "assign_value": Row(read=_read_values, write=_write_values),
     "auc": Row(read=lambda op, site: replace(op, type="sliding_auc") if op.attrs.get("slide_steps") else op),
     "batch_norm": Row(write=_write_batch_norm),
+    "beam_search": Row(
+        names={
+            **{"PreIds": "pre_ids", "PreScores": "pre_scores", "Ids": "ids", "Scores": "scores"},
+            **{"SelectedIds": "selected_ids", "SelectedScores": "selected_scores", "ParentIdx": "parent_idx"},
+        }
+    ),
     "bpr_loss": Row(names=_Y, own=("soft_label", "ignore_index")),
     "cast": Row(ignored=("in_dtype",), write=lambda op, site: _with(op, in_dtype=site.type(op.reads[0]).dtype)),
     "chunk_eval": Row(names={"F1Score": "F1-Score"}),

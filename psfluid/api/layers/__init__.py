@@ -3,6 +3,7 @@
 from psfluid.api.clip import clip_by_norm as clip_by_norm
 from psfluid.api.layers.cells import *
 from psfluid.api.layers.control import *
+from psfluid.api.layers.decoding import *
 from psfluid.api.layers.dense import *
 from psfluid.api.layers.inputs import *
 from psfluid.api.layers.losses import *
