@@ -36,13 +36,19 @@ def passed(op: OpDesc) -> tuple[str, ...]:
     return op.inputs.get("Init", ()) + op.inputs.get("X", ())
 
 
-def typed(program: ProgramDesc, block: BlockDesc, arguments: Mapping[str, VarType]) -> Typed:
+Carried = dict[int, Sequence[VarType]]
+"""By block, the types that a loop's carried values settled on in the last round of a loop around it."""
+
+
+def typed(
+    program: ProgramDesc, block: BlockDesc, arguments: Mapping[str, VarType], known: Carried | None = None
+) -> Typed:
     """`block` when it is given `arguments`. Its other inputs are as they are declared."""
     lowered = lower(block.ops, arguments)
     types = {name: arguments.get(name) or program.var(block, name).type for name in lowered.inputs}
     bodies = {}
     for op in lowered.ops:
-        written, body = output_types(program, block, op, types.__getitem__)
+        written, body = output_types(program, block, op, types.__getitem__, known)
         types.update(written)
         if body:
             bodies[op] = body
@@ -50,13 +56,14 @@ def typed(program: ProgramDesc, block: BlockDesc, arguments: Mapping[str, VarTyp
 
 
 def output_types(
-    program: ProgramDesc, block: BlockDesc, op: OpDesc, type_of: Callable[[str], VarType]
+    program: ProgramDesc, block: BlockDesc, op: OpDesc, type_of: Callable[[str], VarType], known: Carried | None = None
 ) -> tuple[dict[str, VarType], Typed | None]:
     """The type of each value that `op` writes, and its body if it is a loop or a branch."""
     inferred, body = infer(op, instantiate(op.type, op.attrs), type_of), None
     if kind := repeats(op):
         count = len(op.inputs.get("Init", ()))
-        body = _settled(program, program.blocks[op.blocks[0]], list(map(type_of, passed(op))), count * kind.loops)
+        given, known = list(map(type_of, passed(op))), {} if known is None else known
+        body = _settled(program, program.blocks[op.blocks[0]], given, count * kind.loops, known)
         ends = zip(body.results[:count], body.block.arguments, strict=False)
         inferred = {"Out": [joined(body.types[last], body.types[first]) for last, first in ends], "StepScopes": [TAPE]}
     written: dict[str, VarType] = {}
@@ -66,12 +73,18 @@ def output_types(
     return written, body
 
 
-def _settled(program: ProgramDesc, block: BlockDesc, types: Sequence[VarType], carried: int) -> Typed:
-    """A body whose first `carried` arguments have types that hold at every step. Each round can only loosen them."""
+def _settled(program: ProgramDesc, block: BlockDesc, types: Sequence[VarType], carried: int, known: Carried) -> Typed:
+    """A body whose first `carried` arguments have types that hold at every step. Each round can only loosen them.
+
+    So an inner loop starts from where it last ended, or each level of nesting would double the work.
+    """
+    earlier = known.get(block.idx, ())
+    types = [*map(_loosened, types, earlier), *types[len(earlier) :]]
     while True:
-        body = typed(program, block, dict(zip(block.arguments, types, strict=True)))
+        body = typed(program, block, dict(zip(block.arguments, types, strict=True)), known)
         looser = [*map(_loosened, types[:carried], map(body.types.__getitem__, body.results)), *types[carried:]]
         if looser == types:
+            known[block.idx] = types[:carried]
             return body
         types = looser
 

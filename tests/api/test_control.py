@@ -9,6 +9,7 @@ import pytest
 import psfluid as fluid
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.types import Kind
+from psfluid.passes import types
 from support.programs import read, started, tensor
 
 L = fluid.layers
@@ -317,3 +318,18 @@ def test_a_mistake_inside_a_block_leaves_the_program_outside_it():
     with pytest.raises(ValueError, match="same structure"):
         L.while_loop(lambda i: i < 1, lambda i: [i, i], [integer(0)])
     assert fluid.default_main_program().current_block().idx == 0
+
+
+def test_nested_loops_that_change_shapes_are_not_typed_twice_for_each_level(monkeypatch):
+    def grown(depth):
+        def step(i, rows):
+            return i + 1, L.concat([rows, grown(depth - 1)])
+
+        first = L.ones([1], "float32")
+        return L.while_loop(lambda i, _: i < 1, step, [integer(0), first])[1] if depth else first
+
+    rounds, typed, depth = [], types.typed, 12
+    monkeypatch.setattr(types, "typed", lambda *args: rounds.append(None) or typed(*args))
+    out = grown(depth)
+    assert started().run(fetch_list=[out])[0].shape == (depth + 1,)
+    assert len(rounds) < depth**3 / 2
