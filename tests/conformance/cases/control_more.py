@@ -1,4 +1,5 @@
 """Further arguments of the control-flow layers, and the names of their parameters."""
+
 from kit import F, V, flow
 
 
@@ -14,29 +15,35 @@ def named_gru(fluid, x, h):
 
 def own_cell(L, x):
     class Cell(L.RNNCell):
-        state_shape = [[3], [-1, 2]]
+        state_shape = [[3], [-1, 2]]  # noqa: RUF012
 
         def call(self, inputs, states, gain):
             hidden = L.fc([inputs, states[0], states[1]], 3, act="tanh")
             return hidden * gain, [hidden, states[1] + inputs]
+
     out, states = L.rnn(Cell(), x, gain=2.0)
-    return [out] + states
+    return [out, *states]
 
 
 def branches_with_parameters(L, x, k):
     def branch(width):
         return lambda: L.reduce_sum(L.fc(x, width), 1, keep_dim=True)
+
     return L.switch_case(k, [(3, branch(1)), (0, branch(2)), (7, branch(3)), (1, branch(4))])
 
 
 def unlike_branches(L, k):
-    return L.cond(k > 0, lambda: (L.fill_constant([1, 2], "int32", 1), L.fill_constant([2, 3], "bool", True)),
-                  lambda: (L.fill_constant([3, 4], "float32", 3), L.fill_constant([4], "int64", 2)))
+    return L.cond(
+        k > 0,
+        lambda: (L.fill_constant([1, 2], "int32", 1), L.fill_constant([2, 3], "bool", True)),
+        lambda: (L.fill_constant([3, 4], "float32", 3), L.fill_constant([4], "int64", 2)),
+    )
 
 
 def nested_loop_variables(L, x):
     def step(i, state):
         return [i + 1, {"sum": state["sum"] + x, "pair": [state["pair"][0] * 2, state["pair"][1] - 1]}]
+
     i = L.fill_constant([1], "int64", 0)
     _, state = L.while_loop(lambda i, state: i < 3, step, [i, {"sum": x * 1, "pair": [x * 2, x * 3]}])
     return [i, state["sum"]] + state["pair"]

@@ -1,6 +1,6 @@
 """Several places, fetched optimizers, py_func and LayerHelper."""
-import numpy as np
 
+import numpy as np
 from kit import case, floats, ints, start, unpack, weights
 
 
@@ -57,7 +57,7 @@ def pruning_to_one_of_two_optimizers(fluid):
     losses = [fluid.layers.mean(fluid.layers.square(fluid.layers.fc(x, 2))) for _ in range(2)]
     first, _ = [fluid.optimizer.Adam(0.1).minimize(loss) for loss in losses]
     exe = start(fluid)
-    values = [exe.run(feed={"x": floats("x", 3, 4)}, fetch_list=losses + [first], use_prune=True) for _ in range(2)]
+    values = [exe.run(feed={"x": floats("x", 3, 4)}, fetch_list=[*losses, first], use_prune=True) for _ in range(2)]
     return dict(weights(fluid), values=values)
 
 
@@ -67,7 +67,12 @@ def py_func_with_several_inputs_and_outputs(fluid):
     x.stop_gradient = y.stop_gradient = False
     block = fluid.default_main_program().current_block()
     outs = [block.create_var(name=name, dtype="float32", shape=[-1, 2]) for name in ("product", "gap")]
-    fluid.layers.py_func(lambda a, b: (np.multiply(a, b), np.subtract(a, b)), [x, y], outs,
-                         lambda a, b, dp, dg: (np.multiply(b, dp) + np.array(dg), np.multiply(a, dp) - np.array(dg)), outs)
+    fluid.layers.py_func(
+        lambda a, b: (np.multiply(a, b), np.subtract(a, b)),
+        [x, y],
+        outs,
+        lambda a, b, dp, dg: (np.multiply(b, dp) + np.array(dg), np.multiply(a, dp) - np.array(dg)),
+        outs,
+    )
     grads = fluid.gradients(fluid.layers.mean(outs[0] * outs[1]), [x, y])
     return {"values": start(fluid).run(feed={"x": floats("x", 3, 2), "y": floats("y", 3, 2)}, fetch_list=outs + grads)}

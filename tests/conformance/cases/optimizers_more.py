@@ -1,6 +1,6 @@
 """Optimizers, clips and schedules with the arguments that the first group leaves at their defaults."""
-import numpy as np
 
+import numpy as np
 from kit import case, floats, fresh, read, sparse_and_dense, start, weights, write
 
 
@@ -22,8 +22,11 @@ trains("lamb_tuned", lambda O, f: O.LambOptimizer(0.1, 0.5, 0.7, 0.8, 0.01, excl
 trains("l1_with_momentum", lambda O, f: O.Momentum(0.2, 0.5, regularization=f.regularizer.L1Decay(0.05)), True)
 trains("uneven_clip", lambda O, f: O.SGD(0.5, grad_clip=f.clip.GradientClipByValue(0.02, -0.08)), True)
 trains("clip_each_norm", lambda O, f: O.SGD(0.5, grad_clip=f.clip.GradientClipByNorm(0.3)))
-trains("clip_some", lambda O, f: O.SGD(
-    0.5, grad_clip=f.clip.GradientClipByGlobalNorm(0.2, need_clip=lambda p: not is_table(p))), True)
+trains(
+    "clip_some",
+    lambda O, f: O.SGD(0.5, grad_clip=f.clip.GradientClipByGlobalNorm(0.2, need_clip=lambda p: not is_table(p))),
+    True,
+)
 
 
 def regression(fluid):
@@ -33,7 +36,7 @@ def regression(fluid):
 
 def steps(exe, count):
     for step in range(count):
-        exe.run(feed={"x": floats("x%d" % step, 4, 3)})
+        exe.run(feed={"x": floats(f"x{step}", 4, 3)})
 
 
 @case
@@ -45,7 +48,7 @@ def state_of_the_other_optimizers(fluid):
             steps(start(fluid), 2)
             for var in fluid.default_main_program().list_vars():
                 if var.persistable and var.name.startswith(("fc_0.w_0", "learning_rate")):
-                    result["%s %s" % (name, var.name)] = read(fluid, var.name)
+                    result[f"{name} {var.name}"] = read(fluid, var.name)
     return result
 
 
@@ -66,7 +69,9 @@ def average_with_a_rising_decay(fluid):
     average.update()
     exe = start(fluid)
     steps(exe, 5)
-    result = {name: read(fluid, name) for name in ("slow_fc_0.w_0_ema_0", "@EMA_STEP_COUNTER@", "scheduled_ema_decay_rate")}
+    result = {
+        name: read(fluid, name) for name in ("slow_fc_0.w_0_ema_0", "@EMA_STEP_COUNTER@", "scheduled_ema_decay_rate")
+    }
     with average.apply(exe, need_restore=False):
         pass
     result["applied"] = read(fluid, "fc_0.b_0")
@@ -77,24 +82,26 @@ def average_with_a_rising_decay(fluid):
 @case
 def schedules_and_their_state(fluid):
     L, result = fluid.layers, {}
-    for i, make in enumerate([
-        lambda: L.natural_exp_decay(0.5, 4, 0.3, staircase=True),
-        lambda: L.inverse_time_decay(0.5, 4, 0.3, staircase=True),
-        lambda: L.polynomial_decay(0.5, 4, 0.1, 0.5, True),
-        lambda: L.noam_decay(9, 3, 2.0) * 3,
-        lambda: L.linear_lr_warmup(L.noam_decay(9, 3), 2, 0.1, 0.2),
-        lambda: L.linear_lr_warmup(L.cosine_decay(0.5, 2, 4), 3, 0.0, 0.5),
-        lambda: L.piecewise_decay([0, 3], [9.0, 0.5, 0.0]),
-        lambda: L.autoincreased_step_counter(),
-        lambda: L.autoincreased_step_counter("mine", 5, 3),
-    ]):
+    for i, make in enumerate(
+        [
+            lambda: L.natural_exp_decay(0.5, 4, 0.3, staircase=True),
+            lambda: L.inverse_time_decay(0.5, 4, 0.3, staircase=True),
+            lambda: L.polynomial_decay(0.5, 4, 0.1, 0.5, True),
+            lambda: L.noam_decay(9, 3, 2.0) * 3,
+            lambda: L.linear_lr_warmup(L.noam_decay(9, 3), 2, 0.1, 0.2),
+            lambda: L.linear_lr_warmup(L.cosine_decay(0.5, 2, 4), 3, 0.0, 0.5),
+            lambda: L.piecewise_decay([0, 3], [9.0, 0.5, 0.0]),
+            lambda: L.autoincreased_step_counter(),
+            lambda: L.autoincreased_step_counter("mine", 5, 3),
+        ]
+    ):
         with fresh(fluid):
             rate = make()
             exe = start(fluid)
-            result["rates%d" % i] = np.concatenate([exe.run(fetch_list=[rate])[0] for _ in range(9)])
+            result[f"rates{i}"] = np.concatenate([exe.run(fetch_list=[rate])[0] for _ in range(9)])
             for var in fluid.default_main_program().list_vars():
                 if var.persistable and var.name not in ("feed", "fetch"):
-                    result["%d %s" % (i, var.name)] = read(fluid, var.name)
+                    result[f"{i} {var.name}"] = read(fluid, var.name)
     return result
 
 
