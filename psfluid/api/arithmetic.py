@@ -9,9 +9,9 @@ from psfluid.api.subscripts import subscript
 from psfluid.api.variable import Variable
 
 
-def astype(x: Variable, dtype: Any) -> Variable:
-    """`x` in another dtype."""
-    return emit("cast", x, out_dtype=dtype)
+def astype(self: Variable, dtype: Any) -> Variable:
+    """The Variable in another dtype."""
+    return emit("cast", self, out_dtype=dtype)
 
 
 def _operand(left: Variable, other: Any) -> Variable:

@@ -1,4 +1,4 @@
-"""How parameters start. Each initializer adds one operator to the startup Program."""
+"""How parameters start. Each initializer adds the operators that fill one to the startup Program."""
 
 import math
 from typing import Any
@@ -32,7 +32,7 @@ class Constant(Initializer):
 
 
 class Uniform(Initializer):
-    """Uniform between `low` and `high`."""
+    """Uniform between `low` and `high`, but for `diag_num` elements that are `diag_val`, with `diag_step` between."""
 
     def __init__(
         self,
@@ -43,11 +43,23 @@ class Uniform(Initializer):
         diag_step: int = 0,
         diag_val: float = 1.0,
     ) -> None:
-        if diag_num:
-            raise NotImplementedError("psfluid does not support diag_num: use NumpyArrayInitializer")
+        if min(diag_num, diag_step) < 0:
+            raise ValueError(f"diag_num ({diag_num}) and diag_step ({diag_step}) cannot be negative")
         if high < low:
             raise ValueError(f"low ({low}) is above high ({high})")
         self.low, self.high, self.seed = low, high, seed
+        self.diagonal, self.diag_val = np.arange(diag_num) * (diag_step + 1), diag_val
+
+    def __call__(self, var: Variable, block: Block, beside: Variable | None = None) -> None:
+        super().__call__(var, block, beside)
+        if len(self.diagonal):
+            if self.diagonal[-1] >= (var.desc.type.size or 0):
+                raise ValueError(f"the diagonal does not fit in {var.name!r}, which is {var.desc.type}")
+            b = block.builder(var.name)
+            values = b.emit("fill_constant", shape=self.diagonal.shape, dtype=var.dtype, value=self.diag_val)
+            flat = b.emit("reshape", var, shape=[-1])
+            flat = b.emit("scatter", flat, b.emit("assign_value", values=self.diagonal), values)
+            b.append("reshape", {"X": flat}, {"Out": var}, {"shape": var.shape})
 
     def operator(self, var: Variable) -> tuple[str, dict[str, Any]]:
         return "uniform_random", {"min": float(self.low), "max": float(self.high), "seed": self.seed}

@@ -9,6 +9,7 @@ from psfluid.api.layer import Layer, create_state
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.program import Operator, default_main_program, default_startup_program
 from psfluid.api.variable import Variable
+from psfluid.ir.types import Kind
 
 __all__ = ["LayerHelper"]
 
@@ -64,12 +65,20 @@ class LayerHelper:
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
         stop_gradient: bool = False,
+        type: Kind = Kind.TENSOR,
     ) -> Variable | None:
+        if type is not Kind.TENSOR:
+            raise NotImplementedError(f"create_parameter makes only a LOD_TENSOR, not {type}")
         if attr is False:
             return None
         parameter = self._layer.parameter(attr, shape, dtype, default_initializer, is_bias)
         parameter.stop_gradient = stop_gradient
         return parameter
+
+    def is_instance(self, param_name: str, cls: Any) -> None:
+        """Raise unless the argument of that name is a `cls`."""
+        if not isinstance(given := self.kwargs.get(param_name), cls):
+            raise TypeError(f"the {param_name} of {self.layer_type} must be a {cls.__name__}, not {given!r}")
 
     def get_parameter(self, name: str) -> Variable:
         return self.main_program.global_block().var(name)

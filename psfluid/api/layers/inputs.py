@@ -6,7 +6,7 @@ from typing import Any
 from psfluid.api.program import default_main_program
 from psfluid.api.variable import Variable
 from psfluid.ir.program import VarDesc
-from psfluid.ir.types import VarType, as_dtype, as_shape
+from psfluid.ir.types import Kind, VarType, as_dtype, as_shape
 
 __all__ = ["data"]
 
@@ -31,9 +31,11 @@ def data(
     append_batch_size: bool = True,
     dtype: Any = "float32",
     lod_level: int = 0,
-    type: Any = None,
+    type: Any = Kind.TENSOR,
     stop_gradient: bool = True,
 ) -> Variable:
     """An input whose feeds are not checked. It gets a batch axis in front, unless `shape` has an unknown length."""
+    if type is not Kind.TENSOR:
+        raise NotImplementedError(f"psfluid can be fed only a LOD_TENSOR, not {type}")
     batched = append_batch_size and None not in as_shape(shape)
     return _declare(name, [None, *shape] if batched else shape, dtype, lod_level, stop_gradient, check=False)
