@@ -3,7 +3,7 @@
 An id is its text, so 7, 7.0 and "7" are one id, while "007" is another.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,24 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from psfluid.kernels.text import find_items, hash_spans, take_runs
+from psfluid.kernels.text import find_items, hash_spans, nulls_are_empty, take_runs
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"], np.nan)
 _WORDS |= {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
-def stacked(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
+def stacked(columns: Sequence[pa.Array]) -> pa.Array:
     """Columns of one type laid end to end, so that one call, and one release of the GIL, covers them all."""
-    chunks = []
-    for column in columns:
-        if types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if isinstance(column, pa.ChunkedArray):
-            chunks += column.chunks or [pa.array([], column.type)]
-        else:
-            chunks.append(column)
-    return pa.concat_arrays(chunks)
+    if isinstance(columns[0], pa.DictionaryArray):
+        columns = [column.dictionary_decode() for column in columns]
+    return pa.concat_arrays(columns)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -79,14 +73,12 @@ def texts(cells: pa.Array) -> tuple[pa.StringArray, np.ndarray | None]:
 
 def spans(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of some strings, and the offsets between them. A missing string is empty."""
-    _, offsets, text = strings.buffers()
-    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
+    validity, offsets, text = strings.buffers()
+    offsets = _frozen(offsets, np.int32)[strings.offset : strings.offset + len(strings) + 1]
     # Arrow lets a null take up bytes, though it seldom does.
-    if strings.null_count and (pc.sum(pc.binary_length(strings)).as_py() or 0) != offsets[-1] - offsets[0]:
+    if strings.null_count and not nulls_are_empty(_frozen(validity, np.uint8), strings.offset, offsets):
         return spans(strings.fill_null(""))
-    text = np.frombuffer(text or b"", np.uint8)
-    text.flags.writeable = offsets.flags.writeable = False  # one type for Numba to compile for
-    return text, offsets
+    return _frozen(text, np.uint8), offsets
 
 
 def pieces(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> pa.StringArray:
@@ -144,6 +136,12 @@ class Items:
             part = slice(self.offsets[column * rows], self.offsets[(column + 1) * rows])
             hash_spans(self.text, self.starts[part], self.stops[part], salt, ids[part])
         return ids
+
+
+def _frozen(buffer: pa.Buffer | None, dtype: type) -> np.ndarray:
+    array: np.ndarray = np.frombuffer(buffer or b"", dtype, len(buffer or b"") // np.dtype(dtype).itemsize)
+    array.flags.writeable = False  # one type for Numba to compile for
+    return array
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

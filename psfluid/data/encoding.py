@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -125,8 +125,8 @@ class Encoding:
     def encode(self, table: Any) -> Feed:
         """The feeds of an Arrow table or batch, or of whatever `pyarrow.table` takes. Its label may be absent."""
         table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
-        places = _places(tuple(table.schema.names))
-        if any(folded(label.name) not in places for label in self.of_kind("label")):
+        plan = _plan(self, table.schema)
+        if any(folded(label.name) not in plan.places for label in self.of_kind("label")):
             return self.features.encode(table)
         feeds = []
         for start in range(0, max(1, len(table)), _SLICE_ROWS):
@@ -140,23 +140,21 @@ class Encoding:
 
     def try_encode(self, table: pa.Table | pa.RecordBatch, path: str = TABLE) -> tuple[Feed, Faults]:
         """The feeds, in which a bad cell has some finite value, and where the bad cells are."""
-        rows, arrays, found = len(table), table.columns, _find(self.needed, tuple(table.schema.names), path)
+        rows, plan = len(table), _plan(self, table.schema)
+        if not plan.complete:
+            locate(self.needed, table.schema.names, path)
+        batches = table.to_batches() if isinstance(table, pa.Table) else [table]
+        batches = batches or [pa.RecordBatch.from_pylist([], table.schema)]
         faults: Faults = {}
 
         def groups(kind: str, read: Callable[[pa.Array, Column], Any]) -> Iterator[tuple[np.ndarray, Any]]:
-            """The columns of a kind, read together as far as they are alike: their fields, and what was read."""
-            columns, alike = self.of_kind(kind), defaultdict(list)
-            for at, column in enumerate(columns):
-                type = arrays[found[column.name]].type
-                alike[
-                    type if type.num_fields or type.id > _SIMPLE else type.id, column.separators, column.weighted
-                ].append(at)
-            for group in alike.values():
-                stack = cells.stacked(arrays[found[columns[at].name]] for at in group)
+            for group, places in plan.groups[kind]:
+                stack = cells.stacked([batch.column(at) for at in places for batch in batches])
+                first = self.of_kind(kind)[group[0]]
                 try:
-                    yield np.array(group), read(stack, columns[group[0]])
-                except (pa.ArrowException, TypeError):
-                    raise DataError(path, f"{columns[group[0]].name} holds {stack.type}, which is not {kind}") from None
+                    yield group, read(stack, first)
+                except (pa.ArrowException, TypeError, ValueError):
+                    raise DataError(path, f"{first.name} holds {stack.type}, which cannot be read as {kind}") from None
 
         def note(kind: str, group: Sequence[int] | np.ndarray, bad: np.ndarray | None) -> None:
             if bad is not None and bad.any():
@@ -169,6 +167,7 @@ class Encoding:
             values = values.reshape(len(group), rows)
             if not encode_numbers(values, self._salts, self._scales, group, ids, dense):
                 note("numeric", group, np.abs(values) > _LARGEST)
+        np.copysign(np.log(np.abs(dense)) / 4, dense, out=dense)
         for group, (strings, bad) in groups("categorical", lambda array, _: cells.texts(array)):
             hash_cells(*cells.spans(strings), self._salts, group + self.dense_columns, ids)
             note("categorical", group, bad)
@@ -193,7 +192,7 @@ class Encoding:
         """The row and the column's name of the first bad cell, and what is wrong with it."""
         column = min(faults, key=lambda column: (faults[column].argmax(), self.columns.index(column)))
         row = int(faults[column].argmax())
-        value = table.column(_places(tuple(table.schema.names))[folded(column.name)])[row].as_py()
+        value = table.column(_plan(self, table.schema).places[folded(column.name)])[row].as_py()
         shown = "an empty cell" if value in (None, "") else f"{value!r:.60}"
         needs = _NEEDS[self.task if column.kind == "label" else column.kind]
         return row, column.name, f"{column.name} {needs}, not {shown}"
@@ -262,24 +261,38 @@ class Encoding:
 
 
 _LARGEST = float(np.finfo(np.float32).max)
-_SIMPLE = pa.string().id  # up to here, a type's number says all about it, and is far quicker to hash
+
+
+class _Plan:
+    """Where an encoding's columns are in a schema, and which of them are so alike that they are read together."""
+
+    def __init__(self, encoding: Encoding, schema: pa.Schema) -> None:
+        self.schema, types = schema, schema.types
+        self.places = {folded(name): at for at, name in enumerate(schema.names)}
+        counts = Counter(map(folded, schema.names))
+        self.complete = all(counts[folded(name)] == 1 for name in encoding.needed)
+        self.groups: dict[str, list[tuple[np.ndarray, list[int]]]] = {}
+        for kind in KINDS[:-1] if self.complete else ():
+            places, alike = [self.places[folded(column.name)] for column in encoding.of_kind(kind)], defaultdict(list)
+            for at, column in enumerate(encoding.of_kind(kind)):
+                alike[types[places[at]], column.separators, column.weighted].append(at)
+            self.groups[kind] = [(np.array(group), [places[at] for at in group]) for group in alike.values()]
+
+
+def _plan(encoding: Encoding, schema: pa.Schema) -> _Plan:
+    """A schema is quick to compare and slow to hash, so each encoding remembers its last few in a list."""
+    recent = vars(encoding).get("_plans", ())
+    plan = next((plan for plan in recent if plan.schema.equals(schema)), None)
+    if plan is None:
+        plan = _Plan(encoding, schema)
+        vars(encoding)["_plans"] = plan, *recent[:15]
+    return plan
 
 
 def _numbers(array: pa.Array, _: Column) -> np.ndarray:
     values = cells.numbers(array)
     values.flags.writeable = False  # one type for Numba to compile for
     return values
-
-
-@lru_cache(64)
-def _places(names: tuple[str, ...]) -> dict[str, int]:
-    return {folded(name): at for at, name in enumerate(names)}
-
-
-@lru_cache(64)
-def _find(needed: tuple[str, ...], names: tuple[str, ...], path: str) -> dict[str, int]:
-    """Where each needed column is among `names`."""
-    return dict(zip(needed, locate(needed, names, path), strict=True))
 
 
 def _rebuilt(kind: Any, saved: Any) -> Any:

@@ -1,10 +1,12 @@
 """Feeds: choosing their rows, joining them, and cutting a stream of them to size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
+from psfluid.data.background import Background
 from psfluid.ir.tensors import LoDTensor
 from psfluid.kernels.text import take_runs
 
@@ -64,6 +66,28 @@ def regroup(feeds: Iterable[Feed], sizes: Iterable[int]) -> Iterator[Feed]:
             return
         parts = [join(parts)]  # lets go of the pieces before the consumer runs
         yield parts.pop()
+
+
+def in_batches(windows: Iterable[tuple[Feed, np.ndarray]], size: int) -> Iterator[Feed]:
+    """The chosen rows of each feed in turn. A batch is gathered only when it is wanted, and so is in the cache."""
+    parts, wanted = [], size
+    for feed, order in windows:
+        while len(order):
+            chosen, order = order[:wanted], order[wanted:]
+            parts.append(take(feed, chosen))
+            wanted -= len(chosen)
+            if not wanted:
+                yield join(parts)
+                parts, wanted = [], size
+        del feed
+    if parts:
+        yield join(parts)
+
+
+def ahead(make: Callable[[], Iterable], capacity: int) -> Iterator:
+    """The items of `make()`, from a thread that runs from the first request until this iterator is dropped."""
+    with closing(Background(make, capacity)) as items:
+        yield from items
 
 
 def _cut(value: Any, start: int, stop: int, rows: int) -> Any:

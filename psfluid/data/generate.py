@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from psfluid.data.layout import CRITEO_COLUMNS
 from psfluid.data.hashing import salt, uniform
+from psfluid.data.layout import CRITEO_COLUMNS
 from psfluid.kernels.text import hash_integers
 
 _CHUNK_ROWS = 1 << 15

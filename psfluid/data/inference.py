@@ -120,7 +120,7 @@ class _Sample:
         self.name, self.path, self.type = name, path, parts[0].type
         self.weighted = pa.types.is_map(self.type)
         texts = []
-        for array in (cells.stacked([part]) for part in parts):
+        for array in (cells.stacked(part.chunks) for part in parts if len(part)):
             values = (
                 array.keys if pa.types.is_map(array.type) else array.flatten() if cells.is_list(array.type) else array
             )
@@ -181,7 +181,7 @@ class _Sample:
         if kind == "list":
             pairs = _share(self.text, r"^([^\s:]+:[-+.\deE]+[\s,;|]*)+$") > 0.9 and not cells.is_list(self.type)
             present = [mark for mark in _SEPARATORS if _share(self.text, re.escape(mark))]
-            # Text is parted by its strongest mark. Where only true lists were seen, any mark that no item holds will do.
+            # Text is parted by the strongest mark in it, and by any mark that no item holds.
             absent = "".join(mark for mark in _SEPARATORS if mark not in present)
             marks = absent + ("" if cells.is_list(self.type) else "".join(present[:1]))
             return Column(self.name, kind, why, separators=marks, weighted=self.weighted or pairs)
@@ -217,7 +217,7 @@ def _share(text: pa.Array, pattern: str) -> float:
 
 
 def _are_counts(values: np.ndarray) -> bool:
-    """Whether integers have a long tail, and one peak from which neighbours fall away. Codes' frequencies jump about."""
+    """Whether integers have a long tail and fall away from one peak. The frequencies of codes jump about."""
     distinct, counts = np.unique(values, return_counts=True)
     low, middle, high = np.quantile(values, [0.01, 0.5, 0.99])
     if len(distinct) < 5 or high - middle <= 2 * (middle - low):

@@ -9,17 +9,15 @@ import copy
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, repeat
 
 import numpy as np
 
-from psfluid.data.background import Background
 from psfluid.data.encoding import Encoding
 from psfluid.data.errors import DataError
-from psfluid.data.feeds import Feed, regroup, take
+from psfluid.data.feeds import Feed, ahead, in_batches, regroup
 from psfluid.data.files import File, encoded, open_file, spread
 from psfluid.data.hashing import salt, uniform
 from psfluid.data.layout import locate
@@ -50,7 +48,7 @@ def stream(paths: Paths, encoding: Encoding, batch_size: int, *, skip_bad_rows: 
     _check_batch_size(batch_size)
 
     def batches(file: File) -> Iterator[Feed]:
-        chunks = _ahead(lambda: encoded(file, encoding, skip_bad_rows=skip_bad_rows), 2)
+        chunks = ahead(lambda: encoded(file, encoding, skip_bad_rows=skip_bad_rows), 2)
         return regroup(
             (feed | {SKIPPED: bad} if skip_bad_rows else feed for feed, bad, _ in chunks), repeat(batch_size)
         )
@@ -117,13 +115,13 @@ class FileSource:
         start = self._checked(position)
         windows = [w for w in self._windows(rank, trainers, epoch) if (self._counts[w] > start[w]).any()]
 
-        def shuffled() -> Iterator[Feed]:
+        def read() -> Iterator[tuple[Feed, np.ndarray]]:
             chunks = self._read((split for window in windows for split in window.tolist()), self.encoding)
             feeds = regroup(chunks, [int(self._sizes(window).sum()) for window in windows])
             for window in windows:
-                yield take(next(feeds), self._order(window, epoch, start)[0])
+                yield next(feeds), self._order(window, epoch, start)[0]
 
-        return regroup(_ahead(shuffled, 1), repeat(self.batch_size))
+        return in_batches(ahead(read, 1), self.batch_size)
 
     def position(self, epoch: int, taken: Sequence[int], start: np.ndarray | None = None) -> np.ndarray:
         """The rows consumed of each split, once each trainer has taken `taken[rank]` rows, beginning at `start`.
@@ -242,11 +240,6 @@ def _open_all(paths: Paths, encoding: Encoding) -> list[File]:
     for file in files:
         locate(encoding.needed, file.names, file.stored.name)
     return files
-
-
-def _ahead(make: Callable[[], Iterable], capacity: int) -> Iterator:
-    with closing(Background(make, capacity)) as items:
-        yield from items
 
 
 def _check_batch_size(batch_size: int) -> None:

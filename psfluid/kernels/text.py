@@ -15,6 +15,7 @@ _TRUE, _FALSE = (np.uint64(int.from_bytes(word, "little")) for word in (b"true",
 _LOWER_CASE = np.uint64(0x2020202020)
 _MISSING_BUCKET = 1 << 62
 _MANTISSA_BITS = 52
+_LARGEST = float(np.finfo(np.float32).max)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE, _EIGHT = np.uint64(1), np.uint64(8)  # unsigned indices spare the test for negative ones
 
@@ -106,7 +107,7 @@ def _closing_quote(text: np.ndarray, at: int) -> tuple[int, int]:
 
 @compiled
 def hash_spans(text: np.ndarray, starts: np.ndarray, stops: np.ndarray, salt: np.uint64, ids: np.ndarray) -> None:
-    """Fill `ids` with the hash of each span. Outer spaces, an integer's ".0" and the case of true and false drop out."""
+    """Fill `ids` with each span's hash, less outer spaces, an integer's ".0" and the case of true and false."""
     for i in range(len(ids)):
         start, stop = np.uint64(starts[i]), np.uint64(stops[i])
         while start < stop and text[start] == _SPACE:
@@ -186,24 +187,34 @@ def encode_numbers(
 ) -> bool:
     """Fill some `fields` of `ids` and `dense` from `values[column, row]`, where NaN means missing.
 
-    `scales[field]` is an origin and the inverse of a unit. Returns whether every value fits a float32.
+    `scales[field]` is an origin and the inverse of a unit. `dense` gets sign(x) * (1 + |x|), whose logarithm NumPy
+    takes faster. Returns whether every value fits a float32.
     """
     fit = True
     for row in range(len(ids)):
         for column, field in enumerate(fields):
             value = np.float64(np.float32(values[column, row]))  # or a float32 column would differ from its text
-            bucket, logarithm = _MISSING_BUCKET, 0.0
-            if math.isinf(value):
-                fit = False
-            elif not math.isnan(value):
-                value = (value - scales[field, 0]) * scales[field, 1]
-                sign, size = -1 if value < 0 else 1, 1.0 + abs(value)
-                # Two buckets for each doubling, from the float's bits: a logarithm may round otherwise elsewhere.
-                bucket = sign * ((int(np.float64(size).view(np.int64)) >> _MANTISSA_BITS - 1) - 2 * 1023)
-                logarithm = sign * math.log(size)
+            fit &= not math.isinf(value)
+            there = math.isfinite(value)
+            value = (value - scales[field, 0]) * scales[field, 1] if there else 0.0
+            size = min(1.0 + abs(value), _LARGEST)
+            # Two buckets for each doubling, from the float's bits: a logarithm may round otherwise elsewhere.
+            bucket = (int(np.float64(size).view(np.int64)) >> _MANTISSA_BITS - 1) - 2 * 1023
+            bucket = (-bucket if value < 0 else bucket) if there else _MISSING_BUCKET
             ids[row, field] = _absorb(salts[field], np.uint64(bucket))
-            dense[row, field] = logarithm / 4
+            dense[row, field] = math.copysign(size, value)
     return fit
+
+
+@compiled
+def nulls_are_empty(validity: np.ndarray, first: int, offsets: np.ndarray) -> bool:
+    """Whether no string takes up bytes if its bit, counted from `first`, is clear."""
+    hidden = 0
+    for i in range(np.uint64(len(offsets) - 1)):
+        bit = np.uint64(first) + np.uint64(i)
+        valid = np.int64(validity[bit >> np.uint64(3)] >> (bit & np.uint64(7))) & 1
+        hidden |= (offsets[np.uint64(i) + _ONE] - offsets[i]) & (valid - 1)
+    return hidden == 0
 
 
 @compiled
