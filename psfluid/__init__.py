@@ -49,6 +49,7 @@ from psfluid.api.readers.running import FetchHandler
 from psfluid.api.train import train
 from psfluid.api.transpiler import DistributeTranspiler, DistributeTranspilerConfig, memory_optimize, release_memory
 from psfluid.api.variable import Variable
+from psfluid.cluster.stopping import EarlyStopping
 from psfluid.ir.types import VarType
 from psfluid.ps.transport.tls import Tls
 from psfluid.runtime.place import CPUPlace

@@ -2,14 +2,13 @@
 
 import os
 import re
-from typing import Any, NoReturn
+from collections.abc import Iterable
 
-from psfluid.runtime.place import CPUPlace, Place
+from psfluid.runtime import cuda
+from psfluid.runtime.place import CPUPlace, CUDAPlace, Place
 
 FLUID_VERSION = "1.8.5"
 """The release of Fluid that psfluid stands in for."""
-
-_NO_CUDA = "CUDA is not supported yet: use fluid.CPUPlace() or fluid.cpu_places()"
 
 
 def cpu_places(device_count: int | None = None) -> list[Place]:
@@ -22,25 +21,24 @@ def cpu_places(device_count: int | None = None) -> list[Place]:
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether Programs can run on a GPU."""
-    return False
+    """Whether Programs can run on a GPU: scripts ask this to choose their place."""
+    return cuda.device_count() > 0
 
 
 def get_cuda_device_count() -> int:
     """How many GPUs Programs can run on."""
-    return 0
+    return cuda.device_count()
 
 
-def cuda_places(device_ids: Any = None) -> NoReturn:
-    """Not supported."""
-    raise NotImplementedError(_NO_CUDA)
-
-
-class CUDAPlace(Place):
-    """Not supported. It is a class, since scripts ask `isinstance(place, fluid.CUDAPlace)`."""
-
-    def __init__(self, device_id: int = 0) -> None:
-        raise NotImplementedError(_NO_CUDA)
+def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[Place]:
+    """The GPUs with these numbers: by default those in `FLAGS_selected_gpus`, or all, of which there must be one."""
+    if device_ids is None:
+        selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
+        device_ids = map(int, selected.split(",")) if selected else range(max(cuda.device_count(), 1))
+    places: list[Place] = [CUDAPlace(index) for index in ([device_ids] if isinstance(device_ids, int) else device_ids)]
+    for place in places:
+        _ = place.like
+    return places
 
 
 def require_version(min_version: str, max_version: str | None = None) -> None:

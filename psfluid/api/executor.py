@@ -70,6 +70,7 @@ class Executor:
         if not isinstance(place, Place | None):
             raise TypeError(f"an Executor takes a place, such as fluid.CPUPlace(), not {place!r}")
         self.place, self._watch = place or CPUPlace(), combined(watch, stop_at_nan_or_inf if check_nan_inf else None)
+        _ = self.place.like  # a device that does not exist is refused at once
         self._histories: weakref.WeakKeyDictionary[Program, _History] = weakref.WeakKeyDictionary()
         self._part: Part | None = None
 

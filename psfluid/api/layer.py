@@ -6,8 +6,9 @@ from typing import Any
 from psfluid.api import unique_name
 from psfluid.api.initializer import Constant, Initializer, Xavier
 from psfluid.api.param_attr import ParamAttr
-from psfluid.api.program import default_main_program, default_startup_program
+from psfluid.api.program import default_main_program, default_startup_program, guarded_device
 from psfluid.api.variable import Variable
+from psfluid.ir.devices import HOST
 from psfluid.ir.program import ParameterInfo, VarDesc
 from psfluid.ir.types import Kind, VarType, as_dtype, as_shape
 from psfluid.ops.definition import definition, pack
@@ -91,7 +92,8 @@ def create_state(
     if None in dims[hashed:]:
         raise ValueError(f"every length in the shape of {name!r} must be known, but it is {list(shape)}")
     type = VarType(dims or (1,), as_dtype(dtype), kind=Kind.TABLE if hashed else Kind.TENSOR)
-    desc = VarDesc(name, type, persistable=True, stop_gradient=info is None, parameter=info)
+    device = HOST if hashed else guarded_device.get()
+    desc = VarDesc(name, type, persistable=True, stop_gradient=info is None, parameter=info, device=device)
     main, startup = default_main_program().global_block(), default_startup_program().global_block()
     for block in (main, startup):
         if block.has_var(name) and block.var(name).desc.type != type:

@@ -9,7 +9,14 @@ from psfluid.api.backward import append_backward
 from psfluid.api.clip import GradientClipBase, Pairs, clipped
 from psfluid.api.initializer import Constant
 from psfluid.api.layer import create_state
-from psfluid.api.program import Operator, Program, default_main_program, default_startup_program, program_guard
+from psfluid.api.program import (
+    Operator,
+    Program,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    program_guard,
+)
 from psfluid.api.regularizer import WeightDecayRegularizer
 from psfluid.api.variable import Variable
 from psfluid.ir.program import Role
@@ -40,6 +47,7 @@ class Optimizer:
         self.regularization = _checked(regularization, WeightDecayRegularizer, "regularization")
         self._grad_clip = _checked(grad_clip, GradientClipBase, "grad_clip")
         self._attrs: dict[str, Any] = {}
+        self._settings: dict[str, Variable] = {}  # by input slot, the Variables that take the place of attributes
         self._initial: dict[str, float] = {}  # by input slot; state that is not listed starts at zero
         self._state_names: dict[str, str] = {}  # the same in every Program that this optimizer is added to
 
@@ -80,8 +88,16 @@ class Optimizer:
             p.name: owners[p.name]._grad_clip or self._grad_clip or _setting(p, "gradient_clip_attr", GradientClipBase)
             for p, _ in pairs
         }
+        updates = []
         with program.role_guard(Role.OPTIMIZE):
-            return [owners[p.name]._update(p, gradient) for p, gradient in clipped(pairs, clips)]
+            for parameter, gradient in clipped(pairs, clips):
+                with device_guard(parameter.desc.device):
+                    updates.append(owners[parameter.name]._update(parameter, gradient))
+        return updates
+
+    def get_opti_var_name_list(self) -> list[str]:
+        """The names of the state that it keeps for the parameters."""
+        return [name for key, name in self._state_names.items() if key != "learning_rate"]
 
     def _update(self, parameter: Variable, gradient: Variable) -> Operator:
         return self._append(self.type, parameter, self._decayed(parameter, gradient), self._rate(parameter))
@@ -99,12 +115,13 @@ class Optimizer:
     def _global_learning_rate(self) -> Variable:
         if isinstance(self._learning_rate, Variable):
             return self._learning_rate
-        return self._state("learning_rate", [1], "float32", float(self._learning_rate))
+        with device_guard(None):  # it belongs to no one parameter
+            return self._state("learning_rate", [1], "float32", float(self._learning_rate))
 
     def _append(self, type: str, parameter: Variable, gradient: Variable, rate: Variable) -> Operator:
         """Add an `Update`, and its state."""
         op, state = definition(type), self._accumulators(type, parameter)
-        inputs = {"Param": parameter, "Grad": gradient, "LearningRate": rate, **state}
+        inputs = {"Param": parameter, "Grad": gradient, "LearningRate": rate, **state, **self._settings}
         outputs = {slot.name: var for slot, var in zip(op.outputs, [parameter, *state.values()], strict=True)}
         attrs = {name: value for name, value in self._attrs.items() if name in op.attributes}
         return default_main_program().current_block().append_op(type, inputs, outputs, attrs)
@@ -112,7 +129,7 @@ class Optimizer:
     def _accumulators(self, type: str, parameter: Variable) -> dict[str, Variable]:
         """The state that an `Update` keeps for `parameter`, by slot."""
         op, state = definition(type), {}
-        for slot in op.inputs[3:]:
+        for slot in (slot for slot in op.inputs[3:] if not slot.optional):
             large = slot.name in op.consumes
             suffix = self._suffixes.get(slot.name, slot.argument) + ("" if large else "_acc")
             state[slot.name] = self._state(

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from types import FrameType
@@ -12,6 +13,7 @@ from typing import Any
 from psfluid.api import unique_name
 from psfluid.api.variable import Parameter, Variable
 from psfluid.ir import serialize
+from psfluid.ir.devices import checked_device
 from psfluid.ir.dot import to_dot
 from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, Origin, ProgramDesc, Role, VarDesc
 from psfluid.ir.text import format_block, format_op, format_program
@@ -22,6 +24,9 @@ from psfluid.passes import models
 from psfluid.passes.prune import for_test as without_training
 
 _API = f"{Path(__file__).parent}{os.sep}"
+
+guarded_device = ContextVar("guarded_device", default="")
+"""The device of the innermost `device_guard`, for the operators and state that are declared now."""
 
 
 def user_line() -> Origin | None:
@@ -143,7 +148,8 @@ class Block:
     def builder(self, prefix: str = "") -> Builder:
         """A Builder for the end of this block, on behalf of the user's current line."""
         key = f"{prefix}.tmp" if prefix else "tmp"
-        return Builder(self.program.ir, self.desc, lambda: unique_name.generate(key), self.program.role, user_line())
+        context = self.program.role, user_line(), guarded_device.get()
+        return Builder(self.program.ir, self.desc, lambda: unique_name.generate(key), *context)
 
     def append_op(
         self,
@@ -258,7 +264,7 @@ class Program:
             self.role = old
 
     def _lr_schedule_guard(self, is_with_opt: bool = False) -> contextlib.AbstractContextManager[None]:
-        """Operators that are added inside the `with` compute a learning rate, and a clone for testing drops them."""
+        """Operators that are added inside the `with` compute a learning rate, which a clone for testing holds still."""
         return self.role_guard(Role.SCHEDULE)
 
     def _optimized_guard(self, param_and_grads: Any) -> contextlib.AbstractContextManager[None]:
@@ -287,6 +293,19 @@ def default_main_program() -> Program:
 def default_startup_program() -> Program:
     """The Program that layers add their parameters' initializers to."""
     return _startup
+
+
+@contextlib.contextmanager
+def device_guard(device: str | None = None) -> Iterator[None]:
+    """Put the layers inside the `with` on "cpu", "gpu" or "gpu:N", with their parameters, gradients and updates.
+
+    None stands for the place of whoever runs the Program, as if there were no guard.
+    """
+    token = guarded_device.set(checked_device("" if device is None else device))
+    try:
+        yield
+    finally:
+        guarded_device.reset(token)
 
 
 @contextlib.contextmanager

@@ -66,6 +66,9 @@ def train(
     mode: Annotated[
         str, Option(metavar="NAME", help=f"One of {', '.join(MODES)}.", rich_help_panel=_CLUSTER)
     ] = Settings.mode,
+    device: Annotated[
+        str, Option(metavar="NAME", help="cpu, or gpu to give each trainer one.", rich_help_panel=_CLUSTER)
+    ] = Settings.device,
     local: Annotated[
         bool, Option("--local", help="Run in this process, without Ray.", rich_help_panel=_CLUSTER)
     ] = False,
@@ -78,7 +81,7 @@ def train(
         from psfluid.data.generate import generate_click_log
         from psfluid.models.training import train_model
 
-        settings = Settings(model, trainers, pservers, mode, epochs, batch_size, lr, seed, local, address)
+        settings = Settings(model, trainers, pservers, mode, epochs, batch_size, lr, seed, local, address, device)
         output = output or stack.enter_context(_new_folder())
         sample = None
         if not files:

@@ -1,5 +1,6 @@
 """The Ray actors. Their classes' names are what `ps` and Ray's dashboard show."""
 
+import os
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -22,6 +23,7 @@ class ParameterServer:
     def start(self, job: Job, index: int, session: RaySession, token: Token, tls: Tls | None) -> str:
         """Make the starting values, and return the address."""
         threadpool_limits(1)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to an actor that asked for none
         core = Core(job, index)
         self._server = Server(core, session.host(), token, tls=tls, max_bytes=core.checker.max_bytes)
         return self._server.address

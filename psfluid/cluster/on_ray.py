@@ -13,11 +13,12 @@ import ray
 from psfluid.cluster.actors import ParameterServer, Trainer
 from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.ray_session import RaySession, ray_session
+from psfluid.ir.devices import devices_of
 from psfluid.ps.job import Job
 from psfluid.ps.message import Connection
 from psfluid.ps.transport import GrpcConnection, Tls, Token
 from psfluid.ps.worker import Source
-from psfluid.runtime.place import Place
+from psfluid.runtime.place import CPUPlace, CUDAPlace, Place
 
 PLACEMENT_SECONDS = 300.0
 
@@ -51,7 +52,7 @@ class RayCluster:
     def start(self, job: Job, data: Source, place: Place | None) -> None:
         options = {"num_cpus": 1, "runtime_env": self._session.runtime_env}
         server: Any = ray.remote(ParameterServer).options(**options, scheduling_strategy="SPREAD")
-        trainer: Any = ray.remote(Trainer).options(**options)
+        trainer: Any = ray.remote(Trainer).options(**options, num_gpus=_gpus_of_each_trainer(job, place))
         self._servers.update({f"server {index}": server.remote() for index in range(job.shape.servers)})
         self._trainers.update({f"trainer {rank}": trainer.remote() for rank in range(job.shape.trainers)})
         await_placement(self._servers | self._trainers)
@@ -84,6 +85,19 @@ class RayCluster:
                 ray.kill(actor)
 
 
+def _gpus_of_each_trainer(job: Job, place: Place | None) -> int:
+    """A trainer numbers its own GPUs from 0, so it takes one more than the highest number that the job names."""
+    places = map((place or CPUPlace()).named, ["", *devices_of(job.split.trainer)])
+    each = max((found.device_id + 1 for found in places if isinstance(found, CUDAPlace)), default=0)
+    room = sum(int(node["Resources"].get("GPU", 0)) // each for node in ray.nodes() if node["Alive"]) if each else 0
+    if each and room < job.shape.trainers:
+        raise ValueError(
+            f"each of {job.shape.trainers} trainer(s) needs {each} GPU(s) of its own, up to gpu:{each - 1}, and the Ray "
+            f"cluster's {ray.cluster_resources().get('GPU', 0):g} GPU(s) are enough for {room}"
+        )
+    return each
+
+
 def await_placement(actors: dict[str, Any]) -> None:
     """Wait until Ray has found room for every actor."""
     deadline = time.monotonic() + PLACEMENT_SECONDS
@@ -91,8 +105,9 @@ def await_placement(actors: dict[str, Any]) -> None:
     def check() -> None:
         if time.monotonic() > deadline:
             free, total = (view().get("CPU", 0) for view in (ray.available_resources, ray.cluster_resources))
+            gpus = f", and {ray.available_resources().get('GPU', 0):g} free GPUs" * ("GPU" in ray.cluster_resources())
             raise TimeoutError(
-                f"the job needs {len(actors)} CPUs, and the Ray cluster has {total:g}, {free:g} of them free"
+                f"the job needs {len(actors)} CPUs, and the Ray cluster has {total:g}, {free:g} of them free{gpus}"
             )
 
     _gather(actors, lambda _, actor: actor.ready.remote(), check)

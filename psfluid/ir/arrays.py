@@ -47,6 +47,15 @@ class TensorArray:
             node, index = node.get(index & _DIGIT), index >> _BITS
         return node.get(_HERE) if node else None
 
+    def any_element(self) -> Any:
+        """One of the elements, or None if there are only gaps."""
+
+        def search(node: _Node) -> Any:
+            found = (item if key == _HERE else search(item) for key, item in node.items())
+            return next((element for element in found if element is not None), None)
+
+        return search(self.root)
+
     def written(self, index: int, element: Any) -> "TensorArray":
         """This array with `element` at `index`, which is not negative."""
         root = node = self.root.copy()

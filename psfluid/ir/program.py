@@ -53,6 +53,7 @@ class VarDesc:
     check_feed: bool = False  # a feed must have the declared dtype and shape
     parameter: ParameterInfo | None = None
     gradient_of: str = ""  # the parameter whose raw gradient this is; trainers' values meet here
+    device: str = ""  # where it lives, if it is state; see `psfluid.ir.devices`
 
     def copy(self) -> "VarDesc":
         info = self.parameter
@@ -69,6 +70,7 @@ class OpDesc:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     role: Role = Role.FORWARD
     origin: Origin | None = None
+    device: str = ""  # where it runs; see `psfluid.ir.devices`
 
     @property
     def reads(self) -> list[str]:
@@ -86,7 +88,7 @@ class OpDesc:
         """The same call on other variables. All inputs are renamed before any output."""
         inputs = {slot: tuple(map(read, names)) for slot, names in self.inputs.items()}
         outputs = {slot: tuple(map(write, names)) for slot, names in self.outputs.items()}
-        return OpDesc(self.type, inputs, outputs, self.attrs, self.role, self.origin)
+        return OpDesc(self.type, inputs, outputs, self.attrs, self.role, self.origin, self.device)
 
 
 @dataclass(slots=True, eq=False)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from psfluid.ir.devices import checked_device
 from psfluid.ir.program import Arguments, BlockDesc, BlockRef, OpDesc, Origin, ParameterInfo, ProgramDesc, Role, VarDesc
 from psfluid.ir.types import DTYPE_CODES, FLOAT32, Kind, VarType, as_dims, as_dtype, as_shape
 from psfluid.proto import framework_pb2 as pb
@@ -111,6 +112,7 @@ def _write_var(var: VarDesc) -> pb.VarDesc:
         is_data=var.is_data,
         parameter=pb.VarDesc.Parameter(trainable=info.trainable, **info.optimize_attr) if info else None,
         gradient_of=var.gradient_of or None,
+        device=var.device or None,
     )
 
 
@@ -122,9 +124,8 @@ def _read_var(var: pb.VarDesc) -> VarDesc:
     rate = {"learning_rate": var.parameter.learning_rate}
     info = ParameterInfo(var.parameter.trainable, rate) if var.HasField("parameter") else None
     type = VarType(as_shape(tensor.dims), dtype, holder.lod_level, kind)
-    return VarDesc(
-        var.name, type, var.persistable, var.stop_gradient, var.is_data, var.need_check_feed, info, var.gradient_of
-    )
+    flags = var.persistable, var.stop_gradient, var.is_data, var.need_check_feed
+    return VarDesc(var.name, type, *flags, info, var.gradient_of, checked_device(var.device))
 
 
 def _write_op(op: OpDesc) -> pb.OpDesc:
@@ -135,6 +136,8 @@ def _write_op(op: OpDesc) -> pb.OpDesc:
     message = pb.OpDesc(type=op.type, inputs=slots(op.inputs), outputs=slots(op.outputs), attrs=attrs, role=op.role)
     if op.origin:
         message.origin_file, message.origin_line = op.origin
+    if op.device:
+        message.device = op.device
     return message
 
 
@@ -143,7 +146,8 @@ def _read_op(op: pb.OpDesc) -> OpDesc:
         {slot.parameter: tuple(slot.arguments) for slot in side if slot.arguments} for side in (op.inputs, op.outputs)
     )
     origin = Origin(op.origin_file, op.origin_line) if op.origin_file else None
-    return OpDesc(op.type, inputs, outputs, {attr.name: _read_attr(attr) for attr in op.attrs}, Role(op.role), origin)
+    attrs = {attr.name: _read_attr(attr) for attr in op.attrs}
+    return OpDesc(op.type, inputs, outputs, attrs, Role(op.role), origin, checked_device(op.device))
 
 
 def _write_attr(op: OpDesc, name: str, value: Any) -> pb.OpDesc.Attr:

@@ -27,7 +27,7 @@ def explain(op: OpDesc, found: Mapping[str, object], problem: object) -> Operato
 def format_var(var: VarDesc, details: bool = False) -> str:
     """One line that declares a variable."""
     word = "param" if var.parameter else "state" if var.persistable else "data" if var.is_data else "var"
-    text = f"{word} {var.name}: {var.type}"
+    text = f"{word} {var.name}: {var.type}{var.device and f' on {var.device}'}"
     if details:
         text += f"  stop_gradient={var.stop_gradient}"
         if var.parameter:
@@ -38,7 +38,7 @@ def format_var(var: VarDesc, details: bool = False) -> str:
 def format_op(op: OpDesc) -> str:
     """One line that reads as an assignment."""
     arguments = [*_format_slots(op.inputs), *(f"{name}={_format_attr(value)}" for name, value in op.attrs.items())]
-    call = f"{op.type}({', '.join(arguments)})"
+    call = f"{op.type}({', '.join(arguments)}){op.device and f' on {op.device}'}"
     return f"{', '.join(op.writes)} = {call}" if op.outputs else call
 
 

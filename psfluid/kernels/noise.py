@@ -1,15 +1,21 @@
-"""Random bits in bulk, on the host. Word i is a function of (key, i), so any device can be given the same ones."""
+"""Random bits in bulk. Word i is a function of (key, i), so every device has the same ones."""
 
 import numpy as np
 
+from psfluid.ir.tensors import Array
+from psfluid.kernels import cuda
+from psfluid.kernels.device import to_device
 from psfluid.kernels.jit import compiled, mix
 
 
-def random_bits(key: int, count: int, dtype: type[np.unsignedinteger]) -> np.ndarray:
+def random_bits(key: int, count: int, dtype: type[np.unsignedinteger], like: Array | None = None) -> Array:
     """`count` unsigned integers, uniform over their dtype. Narrow ones are cheaper, since several share a word."""
-    words = np.empty(-(-count * np.dtype(dtype).itemsize // 8), np.uint64)
+    length = -(-count * np.dtype(dtype).itemsize // 8)
+    if like is not None and cuda.holds(like):
+        return cuda.split_mix(key, length, like).view(dtype)[:count]
+    words = np.empty(length, np.uint64)
     _split_mix(np.uint64(key), words)
-    return words.view(dtype)[:count]
+    return to_device(words.view(dtype)[:count], words if like is None else like)
 
 
 def random_fractions(key: int, shape: tuple[int, int]) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from psfluid.ir.tensors import Array, SelectedRows
-from psfluid.kernels.device import on_host, to_device
+from psfluid.ir.tensors import Array, SelectedRows, offsets_of
+from psfluid.kernels import cuda
+from psfluid.kernels.device import on_host, select, to_device
 from psfluid.kernels.index import IdSet, flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, compiled, prefetch_row
 
@@ -24,6 +25,10 @@ def flat_view(matrix: np.ndarray) -> tuple[np.ndarray, int]:
 def take_rows(matrix: Array, rows: np.ndarray) -> Array:
     """`matrix[rows]` as a new array, with zeros where a row is -1."""
     if not _compilable(matrix) or matrix.strides[1] != matrix.itemsize or matrix.strides[0] <= 0:
+        if cuda.takes(matrix):
+            return cuda.gather(matrix, to_device(flat_ids(rows), matrix))
+        if not len(rows) or rows.min() >= 0:
+            return matrix[to_device(rows, matrix)]
         out = np.zeros((len(rows), matrix.shape[1]), matrix.dtype, like=matrix)
         present = np.flatnonzero(rows >= 0)
         out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
@@ -52,9 +57,24 @@ def add_rows(total: Array, rows: np.ndarray, values: Array, weight: float = 1.0)
     """Add `weight * values[i]` to `total[rows[i]]` for each i in order, in place. `total` is contiguous."""
     if _compilable(total):
         _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight))
+    elif cuda.takes(total):
+        distinct = IdSet(rows)
+        starts = offsets_of(np.bincount(distinct.inverse))
+        plan = to_device(np.concatenate([distinct.ids, starts, _grouped(distinct.inverse, starts.copy())]), total)
+        cuda.scatter_add(total, len(distinct.ids), plan, values.astype(total.dtype, "C", copy=False), weight)
     else:
         np.add.at(total, to_device(rows, total), values * weight)
     return total
+
+
+@compiled
+def _grouped(groups: np.ndarray, cursors: np.ndarray) -> np.ndarray:
+    """A stable argsort of `groups`, given where each starts."""
+    order = np.empty(len(groups), np.int64)
+    for i in range(len(groups)):
+        order[cursors[groups[i]]] = i
+        cursors[groups[i]] += 1
+    return order
 
 
 @compiled
@@ -81,5 +101,5 @@ def densified(selected: SelectedRows) -> Array:
     """The same matrix, with its zeros written out."""
     if selected.height is None:
         raise ValueError("the gradient of a hash table has no dense form")
-    values = selected.values
+    values = select(selected.values)
     return add_rows(np.zeros((selected.height, values.shape[1]), values.dtype, like=values), selected.rows, values)

@@ -13,6 +13,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels import cuda
 from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.jit import compiled
 
@@ -130,6 +131,8 @@ def _general_softplus(x: Array, out: Array | None) -> Array:
 
 
 def _general_erf(x: Array, out: Array | None) -> Array:
+    if cuda.takes(x):
+        return np.positive(cuda.erf(x), out=out)
     host = to_host(x).astype(np.float64, order="C")
     _each_exact_erf(host.reshape(-1))
     return np.positive(to_device(host.astype(x.dtype), x), out=out)

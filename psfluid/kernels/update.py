@@ -1,7 +1,8 @@
 """Running an optimizer's formula over whole tensors or over some of their rows, in place.
 
 A formula is a plain function `(gradient, *state, *numbers) -> new state`, written with arithmetic and NumPy's ufuncs.
-On the host it is compiled for scalars into one fused loop. On a device the same function is called on arrays.
+On the host it is compiled for scalars into one fused loop. On a GPU it is traced into one kernel.
+On any other device the same function is called on arrays.
 It may call other such functions of its own module.
 Float literals would widen float32 to float64, so a formula takes its constants as `numbers`.
 """
@@ -18,6 +19,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels import cuda, cuda_formula
 from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, prefetch_row
@@ -36,6 +38,8 @@ def update_all(formula: Formula, state: Sequence[Array], gradient: Array, number
     if on_host(gradient):
         flat = tuple(array.reshape(-1) for array in state)
         _run(formula, flat, 0, _ONE_ROW, gradient.reshape(1, -1), numbers)
+    elif cuda.takes(*state):
+        cuda_formula.update(formula, state, None, _laid_out_as(state[0], gradient), numbers)
     else:
         for array, new in zip(state, formula(gradient.reshape(state[0].shape), *state, *numbers), strict=True):
             array[...] = new
@@ -50,10 +54,17 @@ def update_rows(
     if on_host(gradient):
         flat, strides = zip(*map(flat_view, state), strict=True)
         _run(formula, flat, strides[0], flat_ids(rows), gradient, numbers)
+    elif cuda.takes(*state):
+        at = to_device(flat_ids(rows), gradient)
+        cuda_formula.update(formula, state, at, _laid_out_as(state[0], gradient), numbers)
     else:
         at = to_device(rows, gradient)
         for matrix, new in zip(state, formula(gradient, *(matrix[at] for matrix in state), *numbers), strict=True):
             matrix[at] = new
+
+
+def _laid_out_as(state: Array, gradient: Array) -> Array:
+    return gradient.astype(state.dtype, "C", copy=False)
 
 
 def _run(

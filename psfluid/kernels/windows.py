@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.device import filled
 
 CHUNK_BYTES = 1 << 20
 """About how large the unfolded images may be at a time, so that they are still in cache for the product."""
@@ -52,7 +53,7 @@ class Windows:
 
     def canvas(self, like: Array, fill: float = 0) -> Array:
         """Padded images of `fill`, with the leading axes of `like`."""
-        return np.full((*like.shape[:-2], *self.padded_size), fill, like.dtype, like=like)
+        return filled((*like.shape[:-2], *self.padded_size), fill, like.dtype, like)
 
     def cropped(self, canvas: Array) -> Array:
         return canvas[..., self.down.inside, self.across.inside]

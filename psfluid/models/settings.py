@@ -23,6 +23,7 @@ class Settings:
     seed: int = 1
     local: bool = False
     address: str | None = None
+    device: str = "cpu"  # or "gpu": each trainer's
 
     def __post_init__(self) -> None:
         Shape(self.trainers, self.pservers, self.mode)
@@ -35,6 +36,8 @@ class Settings:
             raise ValueError(f"lr must be positive and finite, not {self.lr}")
         if not 0 <= self.seed < MAX_SEED:
             raise ValueError(f"seed must be from 0 to {MAX_SEED - 1}, not {self.seed}")
+        if self.device not in ("cpu", "gpu"):
+            raise ValueError(f"device must be cpu or gpu, not {self.device!r}")
         if self.local and self.address:
             raise ValueError("a local run stays in this process, so it cannot have an address")
 

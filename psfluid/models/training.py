@@ -16,6 +16,7 @@ from psfluid.models.model import SCORING_ROWS, Evaluation, Model, reader_for
 from psfluid.models.programs import Programs, build
 from psfluid.models.settings import Settings, held_out_share
 from psfluid.ps.store import check_writable
+from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope
 from psfluid.tables.hashed import HashTable
 
@@ -56,6 +57,7 @@ def train_model(
         mode=settings.mode,
         address=settings.address,
         local=settings.local,
+        place=CPUPlace().named(settings.device),
         progress=progress,
     )
     model = _trained_model(programs, scope, encoding)

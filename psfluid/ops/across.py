@@ -6,7 +6,6 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import FLOAT64, VarType
-from psfluid.kernels.device import to_device, to_host
 from psfluid.ops.definition import Op, operator
 
 
@@ -14,16 +13,17 @@ from psfluid.ops.definition import Op, operator
 class Count(Op):
     """The fewest elements that any X has, or with `examples`, the fewest rows or outermost sequences."""
 
-    sequences = ("X",)
+    sequences = measures = ("X",)
+    on_host = True
     differentiable = False
     examples: bool = False
 
     def infer(self, x: list[VarType]) -> VarType:
         return VarType((1,), FLOAT64)
 
-    def kernel(self, x: list[LoDTensor], *, like: Array) -> Array:
+    def kernel(self, x: list[LoDTensor]) -> Array:
         counts = (t.data.size if not self.examples else len(t.lod[0]) - 1 if t.lod else len(t.data) for t in x)
-        return np.full(1, min(counts), FLOAT64, like=like)
+        return np.full(1, min(counts), FLOAT64)
 
 
 @operator("join", ("X", "Weight?", "Peers"), ("Out", "Share"))
@@ -34,6 +34,7 @@ class Join(Op):
     """
 
     raw = ("Peers",)
+    on_host = True
     differentiable = False
     mean: bool = False
 
@@ -41,10 +42,10 @@ class Join(Op):
         return VarType(x.shape, x.dtype), VarType((1,), x.dtype)
 
     def kernel(self, x: Array, weight: Array | None, peers: Callable[[np.ndarray], np.ndarray]) -> tuple[Array, Array]:
-        own = 1.0 if weight is None else to_host(weight).item()
+        own = 1.0 if weight is None else weight.item()
         # The mean of nothing is NaN, and must not spoil the others'.
-        terms = to_host(x).reshape(-1).astype(FLOAT64) * own if own else np.zeros(x.size)
+        terms = x.reshape(-1).astype(FLOAT64) * own if own else np.zeros(x.size)
         sums = peers(np.concatenate([[1.0, own], terms]))
         divisor = max(sums[1], 1.0) if self.mean else 1.0
         out, share = (sums[2:] / divisor).reshape(x.shape), sums[:1] * own / divisor
-        return to_device(out.astype(x.dtype), x), to_device(share.astype(x.dtype), x)
+        return out.astype(x.dtype), share.astype(x.dtype)

@@ -64,6 +64,7 @@ class Builder:
     new_name: Callable[[], str]
     role: Role = Role.FORWARD
     origin: Origin | None = None
+    device: str = ""
 
     def emit(self, type: str, *inputs: Any, **attrs: Any) -> Any:
         """Call an operator on one argument per input slot, and return a new variable per output slot."""
@@ -77,7 +78,7 @@ class Builder:
     ) -> OpDesc:
         """Call an operator on variables given by slot. Outputs that are not given are made."""
         instance = instantiate(type, attrs)
-        op = OpDesc(instance.type, _names(inputs), _names(outputs), instance.attrs, self.role, self.origin)
+        op = OpDesc(instance.type, _names(inputs), _names(outputs), instance.attrs, self.role, self.origin, self.device)
         written = dict(op.outputs)
         for slot, types in infer(op, instance, lambda name: self.var(name).type).items():
             if slot in written:

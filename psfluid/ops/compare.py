@@ -6,6 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import BOOL, VarType
+from psfluid.kernels.device import filled
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.elementwise import Broadcasting
 
@@ -97,4 +98,4 @@ class IsEmpty(Predicate):
     """Whether X has no elements."""
 
     def kernel(self, x: Array) -> Array:
-        return np.full(1, x.size == 0, like=x)
+        return filled(1, x.size == 0, bool, x)

@@ -76,6 +76,8 @@ class Op:
     sequences: ClassVar[tuple[str, ...]] = ()  # slots that come as a LoDTensor; the kernel then sets its outputs' LoD
     raw: ClassVar[tuple[str, ...]] = ()  # slots that come as they are: SelectedRows, tables, arrays, LoDTensors
     on_host: ClassVar[bool] = False  # the kernel works on NumPy's own arrays, whatever the device
+    host_inputs: ClassVar[tuple[str, ...]] = ()  # slots that come as NumPy's own arrays, whatever the device
+    measures: ClassVar[tuple[str, ...]] = ()  # slots of which it reads only shape and LoD, on any device
 
     # What the compiler may assume.
     # An output may share memory with an attribute, another output, and any input or only those in these slots.
@@ -92,6 +94,8 @@ class Op:
     total: ClassVar[str] = ""  # "sum" or "mean": its output is that over some axes of its first input
     looks_up: ClassVar[Mapping[str, str]] = {}  # for a slot that may hold any `Table`, the slot with the ids it reads
     merges: ClassVar[Mapping[str, str]] = {}  # for an output that is state: "mean" of trainers', or "sum" of changes
+    # The slots that hold the batch, if even an empty one changes that state: that change counts only once a step.
+    ages: ClassVar[tuple[str, ...]] = ()
 
     infer: Callable[..., Any]
     kernel: Callable[..., Any]
@@ -184,7 +188,7 @@ def _parameters(method: Callable[..., Any], kind: Any = inspect.Parameter.POSITI
 
 def _check_definition(cls: type[Op]) -> None:
     slots = [slot.name for slot in cls.inputs + cls.outputs]
-    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges}
+    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges, *cls.ages, *cls.measures}
     rules = {
         "slots are CamelCase": all(re.fullmatch(r"[A-Z][A-Za-z0-9]*", slot) for slot in slots),
         "no two slots have the same name": len(set(slots)) == len(slots),
@@ -234,6 +238,7 @@ def _gradient_operator(cls: type[Op]) -> type[Op]:
         "pointwise": False,
         "total": "",
         "merges": {},
+        "ages": (),
         "__module__": cls.__module__,
         "__doc__": f"The gradient of {cls.type}.",
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import FLOAT32, Kind, VarType, as_dims, as_shape
-from psfluid.kernels.device import to_device, to_host
+from psfluid.kernels.device import filled, to_device, to_host
 from psfluid.kernels.random import Distribution
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.integers import resolved
@@ -56,7 +56,7 @@ class FillConstant(Fill):
         if -1 in self.shape and not lengths:
             return self.table(beside, 0)
         constant = self.value if value is None else to_host(value).item()
-        return np.full(resolved(self.shape, lengths) or (1,), constant, self.dtype, like=like)
+        return filled(resolved(self.shape, lengths) or (1,), constant, self.dtype, like)
 
 
 class RandomFill(Fill):
@@ -131,7 +131,7 @@ class FillAnyLike(Op):
         return x
 
     def kernel(self, x: Array) -> Array:
-        return np.full(x.shape, self.value, x.dtype, like=x)
+        return filled(x.shape, self.value, x.dtype, x)
 
 
 @operator("fill_constant_batch_size_like", ("Input",))
@@ -164,7 +164,7 @@ class FillConstantBatchSizeLike(Op):
         tensor = sequence(input)
         counts_sequences = tensor.lod and self.input_dim_idx % tensor.data.ndim == 0
         batch = len(tensor.lod[-1]) - 1 if counts_sequences else tensor.data.shape[self.input_dim_idx]
-        return np.full(self.dims(batch), self.value, self.dtype, like=like)
+        return filled(self.dims(batch), self.value, self.dtype, like)
 
 
 @operator("range", ("Start", "End", "Step"))

@@ -7,7 +7,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Dim, Shape, VarType
-from psfluid.kernels.device import to_device
+from psfluid.kernels.device import filled, to_device
 from psfluid.kernels.windows import Axis, Convolution, Windows
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.normalization import channel_axis
@@ -178,7 +178,7 @@ class Pool2D(Sliding):
         """What an average divides by."""
         if not self.exclusive:
             return len(windows.taps)
-        pixels = windows.padded(np.ones(windows.size, like.dtype, like=like))
+        pixels = windows.padded(filled(windows.size, 1, like.dtype, like))
         return np.maximum(_combined(np.add, pixels, windows), 1)
 
     def is_whole(self, x: Array) -> bool:
@@ -239,7 +239,7 @@ def _window_peaks(padded: Array, maxima: Array, windows: Windows) -> Array:
     offsets = np.array([plane[tap][0, 0] for tap in windows.taps])
     corners = to_device(plane[windows.taps[0]].reshape(-1), padded)
     corners = (np.arange(0, padded.size, area, like=padded)[:, None] + corners).reshape(-1)
-    searching = np.ones(len(corners), bool, like=padded)
+    searching = filled(len(corners), 1, bool, padded)
     misses = np.zeros(len(corners), np.min_scalar_type(len(offsets)), like=padded)
     for offset in offsets[:-1].tolist():
         searching &= pixels[offset:].take(corners) != maxima

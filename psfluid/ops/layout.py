@@ -8,7 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import INT32, Dim, Shape, VarType, as_shape, product
-from psfluid.kernels.device import to_device
+from psfluid.kernels.device import filled, to_device
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.elementwise import sum_to
@@ -264,7 +264,7 @@ class Pad(Op):
         return shaped(x, self.target(x.shape), lod_level=0 if any(self.paddings[:2]) else x.lod_level)
 
     def kernel(self, x: Array) -> Array:
-        out = np.full(self.target(x.shape), self.pad_value, x.dtype, like=x)
+        out = filled(self.target(x.shape), self.pad_value, x.dtype, x)
         out[self.inside(out.shape)] = x
         return out
 

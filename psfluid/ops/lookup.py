@@ -6,8 +6,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import Kind, VarType, as_shape
-from psfluid.kernels.device import to_device, to_host
-from psfluid.kernels.index import flat_ids
+from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.index import IdSet, flat_ids
 from psfluid.kernels.rows import densified, take_rows
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
@@ -23,6 +23,7 @@ class Lookup(Op):
     """
 
     raw = ("W",)
+    host_inputs = ("Ids",)
     looks_up: ClassVar = {"W": "Ids"}
     replaces_last_axis: ClassVar[bool]
     is_sparse: bool = False
@@ -36,14 +37,14 @@ class Lookup(Op):
         require(w.rank == 2 and w.kind in (Kind.TENSOR, Kind.TABLE), "W must be a matrix or a table")
         return VarType((*self.leading(ids.shape), w.shape[1]), w.dtype, ids.lod_level)
 
-    def kernel(self, ids: Array, w: Array | Table) -> Array:
-        wanted = flat_ids(to_host(ids))
+    def kernel(self, ids: Array, w: Array | Table, *, like: Array) -> Array:
+        wanted = flat_ids(ids)
         if isinstance(w, Table):
-            rows = to_device(w.read(within(wanted, w.height)), ids)
+            rows = read_rows(w, within(wanted, w.height), like)
         else:
             rows = take_rows(plain(w), within(wanted, len(plain(w))))
         if self.padding_idx != -1:
-            rows[to_device(wanted == self.padding_idx, rows)] = 0
+            rows[to_device(np.flatnonzero(wanted == self.padding_idx), rows)] = 0
         return rows.reshape(*self.leading(ids.shape), rows.shape[1])
 
     def grad(self, b: Builder, ids: Var, w: Var, out: Var, d_out: Var) -> tuple[None, Var]:
@@ -53,6 +54,14 @@ class Lookup(Op):
         attrs = {"is_sparse": self.is_sparse or hashed, "padding_idx": padding, "height": height or -1}
         # The gradient reads the table only to learn a height that its type does not give.
         return None, b.emit("lookup_table_grad", ids, d_out, None if hashed or height else w, **attrs)
+
+
+def read_rows(table: Table, ids: np.ndarray, like: Array) -> Array:
+    """The rows with these ids on the device that holds `like`. Each crosses to it once, however often it is read."""
+    if on_host(like):
+        return table.read(ids)
+    distinct = IdSet(ids)
+    return take_rows(to_device(table.read(distinct.ids), like), distinct.inverse)
 
 
 def within(ids: np.ndarray, height: int | None) -> np.ndarray:
@@ -83,6 +92,7 @@ class LookupTableGrad(Op):
 
     aliases = True
     no_grad = ("Ids", "W")
+    host_inputs = ("Ids",)
     is_sparse: bool = False
     padding_idx: int = -1
     height: int = -1  # -1: that of W, or with no W, a hash table
@@ -92,7 +102,7 @@ class LookupTableGrad(Op):
         return VarType(shape, d_out.dtype, kind=Kind.ROWS if self.is_sparse and not w else Kind.TENSOR)
 
     def kernel(self, ids: Array, d_out: Array, w: Array | None) -> Array | SelectedRows:
-        rows = flat_ids(to_host(ids))
+        rows = flat_ids(ids)
         values = d_out.reshape(len(rows), d_out.shape[-1])
         if self.padding_idx != -1:
             kept = np.flatnonzero(rows != self.padding_idx)

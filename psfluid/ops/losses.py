@@ -4,7 +4,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
-from psfluid.kernels.device import to_host
+from psfluid.kernels.device import to_device
 from psfluid.ops.activations import log_softmax, sigmoid, softmax_gradient
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import agreed, axis_of, floating, integral, same_dtype, same_shape, shaped
@@ -32,6 +32,11 @@ class ClassLoss(Op):
             same_shape(label.shape, before + after if squeezed else (*before, 1, *after))
         return shaped(scores, (*before, 1, *after))
 
+    @property
+    def host_inputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Checking hard labels on a GPU would stall it."""
+        return () if self.soft_label else ("Label",)
+
     def classes(self, scores: Array, label: Array, axis: int) -> tuple[Array, Array]:
         """Hard labels as indices along `axis`, and whether each counts."""
         shape = list(scores.shape)
@@ -40,10 +45,10 @@ class ClassLoss(Op):
         label = label.reshape(shape)
         counted = label != self.ignore_index
         label = label * counted
-        wrong = to_host(label[(label < 0) | (label >= count)])
+        wrong = label[(label < 0) | (label >= count)]
         if len(wrong):
             raise ValueError(f"the label {wrong[0]} is outside the {count} classes")
-        return label, counted
+        return to_device(label, scores), to_device(counted, scores)
 
 
 @operator("softmax_with_cross_entropy", ("Logits", "Label"), ("Softmax", "Loss"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import FLOAT32, VarType, fits, product
-from psfluid.kernels.device import to_host
+from psfluid.kernels.device import filled, to_host
 from psfluid.ops.activations import sigmoid
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import floating, integral, same_shape
@@ -27,7 +27,7 @@ class Accuracy(Op):
     def kernel(self, indices: Array, label: Array) -> tuple[Array, Array, Array]:
         require(label.size == len(indices), f"there are {len(indices)} predictions but {label.size} labels")
         correct = (indices == label.reshape(-1, 1)).any(1).sum(dtype=np.int32, keepdims=True)
-        return correct.astype(FLOAT32) / max(len(indices), 1), correct, np.full(1, len(indices), np.int32, like=label)
+        return correct.astype(FLOAT32) / max(len(indices), 1), correct, filled(1, len(indices), np.int32, label)
 
 
 def tally(chances: Array, labels: Array, bins: int) -> tuple[Array, Array]:
@@ -89,12 +89,9 @@ class Auc(Op):
 
 @operator("sliding_auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))
 class SlidingAuc(Auc):
-    """`auc` for a window. Every trainer replaces the same batch in it, so their changes must not be added up.
+    """`auc` for a window, from which each step drops the oldest batch."""
 
-    Their mean is rounded to whole counts, so with several trainers the earlier batches count for less.
-    """
-
-    merges: ClassVar[dict[str, str]] = {"StatPosOut": "mean", "StatNegOut": "mean"}
+    ages = ("Predict", "Label")
 
 
 @operator("ctr_metric_bundle", ("X", "Label", "Totals*"), ("Out*",))

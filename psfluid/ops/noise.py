@@ -7,7 +7,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
-from psfluid.kernels.device import to_device, to_host
+from psfluid.kernels.device import filled, to_device, to_host
 from psfluid.kernels.noise import random_bits
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import floating, integral
@@ -47,9 +47,9 @@ class Dropout(Op):
         if self.is_test:
             mask = np.zeros(0, bool, like=x)
         else:
-            mask = to_device(
-                random_bits(key, x.size, np.uint16).reshape(x.shape) >= round(self.dropout_prob * 2**16), x
-            )
+            least = round(self.dropout_prob * 2**16)
+            bits = random_bits(key, x.size, np.uint16, x).reshape(x.shape)
+            mask = bits >= least if least < 2**16 else np.zeros(x.shape, bool, like=x)
         return self.masked(x, mask, into), mask
 
     def backward(self, d_out: Array, mask: Array, *, into: Array | None = None) -> Array:
@@ -75,7 +75,7 @@ class ShuffleBatch(Op):
         places = to_device(generator.permutation(count), x)
         out = np.empty((count, x.shape[-1]), x.dtype, like=x)
         out[places] = x.reshape(out.shape)
-        next_seed = np.full(1, generator.integers(2**31), np.int64 if seed is None else seed.dtype, like=x)
+        next_seed = filled(1, generator.integers(2**31), np.int64 if seed is None else seed.dtype, x)
         return out.reshape(x.shape), places, next_seed
 
     def backward(self, d_out: Array, shuffle_idx: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
+from psfluid.kernels.device import filled
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
 from psfluid.ops.shapes import agreed, axis_of, floating, same_dtype, shaped
@@ -25,7 +26,7 @@ def row_dots(a: Array, b: Array) -> Array:
 
 def _column_sums(matrix: Array) -> Array:
     """BLAS sums several times faster than NumPy does."""
-    return np.ones(len(matrix), matrix.dtype, like=matrix) @ matrix
+    return filled(len(matrix), 1, matrix.dtype, matrix) @ matrix
 
 
 def _vector_type(x: VarType, length: int | None, *vectors: VarType | None) -> VarType:
@@ -173,6 +174,7 @@ class DataNorm(Op):
 
     no_grad = (*_TOTALS, "Means", "Scales", *_NEW_TOTALS)
     merges = dict.fromkeys(_NEW_TOTALS, "sum")
+    ages = ("X",)
     epsilon: float = 1e-5
     slot_dim: int = -1
     summary_decay_rate: float = 0.9999999

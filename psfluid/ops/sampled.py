@@ -13,7 +13,7 @@ from psfluid.kernels.rows import densified, take_rows
 from psfluid.ops.activations import sigmoid
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
-from psfluid.ops.lookup import within
+from psfluid.ops.lookup import read_rows, within
 from psfluid.ops.losses import log1p_exp
 from psfluid.ops.shapes import agreed, floating, integral, same_dtype, shaped
 from psfluid.ops.values import plain
@@ -29,7 +29,7 @@ def _height(table: Array | Table) -> int | None:
 
 def _read(table: Array | Table, ids: np.ndarray, like: Array) -> Array:
     ids = within(ids, _height(table))
-    return to_device(table.read(ids), like) if isinstance(table, Table) else take_rows(plain(table), ids)
+    return read_rows(table, ids, like) if isinstance(table, Table) else take_rows(plain(table), ids)
 
 
 class RowLoss(Op):

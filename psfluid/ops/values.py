@@ -9,6 +9,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoDTensor, SelectedRows
 from psfluid.ir.types import Kind, VarType
+from psfluid.kernels.device import all_to_host, beside, move, select
 from psfluid.kernels.rows import densified
 from psfluid.tables.table import Table
 
@@ -55,7 +56,24 @@ def map_arrays(function: Callable[[Array], Array], value: Any) -> Any:
 
 def copied(value: Any) -> Any:
     """`value` in contiguous memory of its own."""
-    return value.copy() if type(value) is np.ndarray else map_arrays(lambda array: array.copy(), value)
+    return value.copy() if type(value) is np.ndarray else map_arrays(lambda array: select(array).copy(), value)
+
+
+def moved(value: Any, like: Array) -> Any:
+    """`value` on the device that holds `like`, copied only if it is on another."""
+    if isinstance(value, TensorArray):  # its elements are on one device, and a loop must not pay for a look at each
+        sample = value.any_element()
+        if sample is None or beside(plain(sample), like):
+            return value
+    return map_arrays(lambda array: move(array, like), value)
+
+
+def downloaded(value: Any) -> Any:
+    """`value` on the host, all its arrays crossing together."""
+    arrays: list[Any] = []
+    map_arrays(arrays.append, value)  # type: ignore[arg-type]
+    copies = iter(all_to_host(arrays))
+    return map_arrays(lambda _: next(copies), value)
 
 
 def type_of(value: Any) -> VarType | None:

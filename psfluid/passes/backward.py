@@ -64,7 +64,8 @@ class _Walk:
 
     def seed(self, target: str, seed: str | None) -> None:
         value = self.forward.read(target)
-        self.b.origin = next((op.origin for op in reversed(self.forward.ops) if value in op.writes), None)
+        maker = next((op for op in reversed(self.forward.ops) if value in op.writes), None)
+        self.b.origin, self.b.device = (maker.origin, maker.device) if maker else (None, "")
         if value in self.active:
             given = self.value(self.forward.read(seed)) if seed else None
             self.terms[value].append(given or self.b.emit("fill_any_like", self.value(value), value=1.0))
@@ -73,6 +74,8 @@ class _Walk:
         """The sum of what has flowed back to a value, or None if nothing has."""
         if name not in self.totals and (terms := self.terms.get(name)):
             add = "array_sum_grad" if terms[0].type.kind is Kind.ARRAY else "sum"
+            if name in self.forward.inputs:  # such as a parameter, whose terms meet where it lives
+                self.b.device = self.program.var(self.block, name).device
             self.totals[name] = terms[0] if len(terms) == 1 else self.b.emit(add, terms)
         return self.totals.get(name)
 
@@ -91,7 +94,7 @@ class _Walk:
         for op in reversed(self.forward.ops):
             wanted = self.active.intersection(through(op, op.inputs))
             if wanted and definition(op.type).differentiable and not self.terms.keys().isdisjoint(op.writes):
-                self.b.origin = op.origin
+                self.b.origin, self.b.device = op.origin, op.device
                 for name, gradient in self._through_body(op) if op in self.typed.bodies else self._through_rule(op):
                     if gradient and name in wanted:
                         self.terms[name].append(gradient)
@@ -111,7 +114,7 @@ class _Walk:
         arguments, count = body.block.arguments, len(outs)
         carried, captured = self._differentiated(op)
         inner = _Walk(self.program, body, [arguments[i] for i in carried + captured], self.dependence)
-        inner.b.origin = op.origin
+        inner.b.origin, inner.b.device = op.origin, op.device
         seeds = [inner.b.temporary(self.b.gradient_type(self.value(outs[i]).type)) for i in carried]
         for i, seed in zip(carried, seeds, strict=True):
             inner.terms[body.results[i]].append(seed)
@@ -201,6 +204,6 @@ class _Walk:
                 saves[position.get(value, 0)].append(save)
         ops = saves[0]
         for i, op in enumerate(self.block.ops, 1):
-            ops += [op, *(replace(save, origin=op.origin) for save in saves.get(i, ()))]
+            ops += [op, *(replace(save, origin=op.origin, device=op.device) for save in saves.get(i, ()))]
         self.block.ops = ops
         return names

@@ -42,7 +42,7 @@ class BlockDesc(_message.Message):
     def __init__(self, idx: _Optional[int] = ..., parent_idx: _Optional[int] = ..., vars: _Optional[_Iterable[_Union[VarDesc, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[OpDesc, _Mapping]]] = ..., arguments: _Optional[_Iterable[str]] = ..., results: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VarDesc(_message.Message):
-    __slots__ = ("name", "type", "persistable", "need_check_feed", "stop_gradient", "is_data", "parameter", "gradient_of")
+    __slots__ = ("name", "type", "persistable", "need_check_feed", "stop_gradient", "is_data", "parameter", "gradient_of", "device")
     class Parameter(_message.Message):
         __slots__ = ("trainable", "learning_rate")
         TRAINABLE_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +58,7 @@ class VarDesc(_message.Message):
     IS_DATA_FIELD_NUMBER: _ClassVar[int]
     PARAMETER_FIELD_NUMBER: _ClassVar[int]
     GRADIENT_OF_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: VarType
     persistable: bool
@@ -66,7 +67,8 @@ class VarDesc(_message.Message):
     is_data: bool
     parameter: VarDesc.Parameter
     gradient_of: str
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[VarType, _Mapping]] = ..., persistable: _Optional[bool] = ..., need_check_feed: _Optional[bool] = ..., stop_gradient: _Optional[bool] = ..., is_data: _Optional[bool] = ..., parameter: _Optional[_Union[VarDesc.Parameter, _Mapping]] = ..., gradient_of: _Optional[str] = ...) -> None: ...
+    device: str
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[VarType, _Mapping]] = ..., persistable: _Optional[bool] = ..., need_check_feed: _Optional[bool] = ..., stop_gradient: _Optional[bool] = ..., is_data: _Optional[bool] = ..., parameter: _Optional[_Union[VarDesc.Parameter, _Mapping]] = ..., gradient_of: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
 
 class VarType(_message.Message):
     __slots__ = ("type", "selected_rows", "lod_tensor", "tensor_array")
@@ -141,7 +143,7 @@ class VarType(_message.Message):
     def __init__(self, type: _Optional[_Union[VarType.Type, str]] = ..., selected_rows: _Optional[_Union[VarType.TensorDesc, _Mapping]] = ..., lod_tensor: _Optional[_Union[VarType.LoDTensorDesc, _Mapping]] = ..., tensor_array: _Optional[_Union[VarType.LoDTensorDesc, _Mapping]] = ...) -> None: ...
 
 class OpDesc(_message.Message):
-    __slots__ = ("inputs", "outputs", "type", "attrs", "role", "origin_file", "origin_line")
+    __slots__ = ("inputs", "outputs", "type", "attrs", "role", "origin_file", "origin_line", "device")
     class AttrType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         INT: _ClassVar[OpDesc.AttrType]
@@ -221,6 +223,7 @@ class OpDesc(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FILE_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_LINE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[OpDesc.Var]
     outputs: _containers.RepeatedCompositeFieldContainer[OpDesc.Var]
     type: str
@@ -228,4 +231,5 @@ class OpDesc(_message.Message):
     role: int
     origin_file: str
     origin_line: int
-    def __init__(self, inputs: _Optional[_Iterable[_Union[OpDesc.Var, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpDesc.Var, _Mapping]]] = ..., type: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[OpDesc.Attr, _Mapping]]] = ..., role: _Optional[int] = ..., origin_file: _Optional[str] = ..., origin_line: _Optional[int] = ...) -> None: ...
+    device: str
+    def __init__(self, inputs: _Optional[_Iterable[_Union[OpDesc.Var, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpDesc.Var, _Mapping]]] = ..., type: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[OpDesc.Attr, _Mapping]]] = ..., role: _Optional[int] = ..., origin_file: _Optional[str] = ..., origin_line: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...

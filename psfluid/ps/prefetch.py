@@ -16,7 +16,7 @@ from psfluid.passes.prune import has_effects, needed, with_ops
 from psfluid.passes.split.flat import Flat, downstream
 from psfluid.passes.split.joins import is_random
 from psfluid.runtime.keys import Keys
-from psfluid.runtime.place import CPUPlace
+from psfluid.runtime.place import HostOnly
 from psfluid.runtime.runner import Runner
 from psfluid.runtime.scope import Scope
 
@@ -39,7 +39,7 @@ class Prefetch:
         ops = needed(flat.ops, self._names)
         self._feeds = [name for name in [*lower(ops).inputs, *self._names] if flat.vars[name] in flat.feeds]
         self._feeds = list(dict.fromkeys(self._feeds))
-        self._runner = Runner(with_ops(flat.program, ops, self._names), self._feeds, self._names, CPUPlace())
+        self._runner = Runner(with_ops(flat.program, ops, self._names), self._feeds, self._names, HostOnly())
 
     def __call__(self, feeds: Sequence[Mapping[str, Any]]) -> dict[str, IdSet]:
         """The distinct ids that these batches read of each table."""

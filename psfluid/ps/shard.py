@@ -1,5 +1,6 @@
 """One server's part of the state, and the optimizer block that updates it."""
 
+import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from psfluid.ops.lookup import within
 from psfluid.passes.lower import lower
 from psfluid.passes.prune import has_effects, needed
 from psfluid.passes.split.layout import is_norm
+from psfluid.ps.changes import Changes
 from psfluid.ps.cuts import Rows, local_type
 from psfluid.ps.job import Job
 from psfluid.ps.rules import Part
@@ -20,7 +22,7 @@ from psfluid.ps.starting import starting_parts
 from psfluid.runtime.compiler import Compiler
 from psfluid.runtime.generated import Function
 from psfluid.runtime.keys import Keys
-from psfluid.runtime.place import CPUPlace
+from psfluid.runtime.place import HostOnly
 from psfluid.tables.hashed import HashTable
 from psfluid.tables.ledger import LEDGER, Ledger
 from psfluid.tables.table import spans
@@ -47,6 +49,8 @@ class Shard:
             for name, table in self.state.items()
             if isinstance(table, HashTable) and table.bookkeeping and table.store.ledger is not None
         }
+        self.lock = threading.Lock()  # held by an update, and by a save that reads while training runs
+        self.changes: Changes | None = None  # only in a job that saves
         self._stages: dict[Part, list[_Stage]] = {}
 
     def update(self, part: Part, pushed: Callable[[str], Any]) -> Generator[np.ndarray, np.ndarray, None]:
@@ -63,7 +67,10 @@ class Shard:
             totals = yield np.array([part.item() for part in parts])
             for name, mine, total in zip(stage.results, parts, totals, strict=True):
                 values[name] = np.full(1, total, mine.dtype)
-        self.state.update(zip(last.results, self._run(last, values), strict=True))
+        if self.changes:
+            self.changes.mark(values)
+        with self.lock:
+            self.state.update(zip(last.results, self._run(last, values), strict=True))
 
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Rows of a table, by their local ids."""
@@ -132,7 +139,7 @@ class Shard:
         for name in results:
             lowered.read(name)
         arguments = {name: types[name] for name in lowered.inputs}
-        function = Compiler(program, CPUPlace()).function(
+        function = Compiler(program, HostOnly()).function(
             program.main, arguments, results, ops, set(donated) & set(arguments)
         )
         return _Stage(function, list(arguments), results)

@@ -11,7 +11,7 @@ from psfluid.passes.prune import needed, with_ops
 from psfluid.ps.cuts import Rows
 from psfluid.ps.job import Job
 from psfluid.runtime.keys import Keys
-from psfluid.runtime.place import CPUPlace
+from psfluid.runtime.place import HostOnly
 from psfluid.runtime.runner import Runner
 from psfluid.runtime.scope import Scope
 from psfluid.tables.memory import claimed
@@ -29,7 +29,7 @@ def require_initializers(job: Job) -> None:
 def run_startup(job: Job, names: Collection[str]) -> dict[str, Any]:
     """The values that the startup Program gives to `names`. Hash tables come empty."""
     scope = Scope()
-    Runner(with_ops(job.startup, needed(job.startup.main.ops, names)), (), (), CPUPlace())({}, scope, Keys(job.seed))
+    Runner(with_ops(job.startup, needed(job.startup.main.ops, names)), (), (), HostOnly())({}, scope, Keys(job.seed))
     for name in job.unseen.keys() & names:
         scope.get(name).initial = job.unseen[name]
     return {name: scope.get(name) for name in names}

@@ -7,9 +7,8 @@ import numpy as np
 
 from psfluid.ir.program import ProgramDesc
 from psfluid.ir.tensors import SelectedRows
-from psfluid.kernels.device import to_host
 from psfluid.kernels.index import IdSet
-from psfluid.ops.values import map_arrays, plain
+from psfluid.ops.values import downloaded, plain
 from psfluid.passes.split import PEERS
 from psfluid.ps.client import Answer, Client, Dial
 from psfluid.ps.job import Job
@@ -58,7 +57,7 @@ class Worker:
         split = self.split
         names = [split.loss, split.examples, *filter(None, [split.weight]), *self._computed()]
         values = self.run(split.trainer, feed, [*names, *fetches])
-        self._results = dict(zip(names, map_arrays(to_host, values[: len(names)]), strict=True))
+        self._results = dict(zip(names, downloaded(values[: len(names)]), strict=True))
         self.steps += 1
         return values[len(names) :]
 

@@ -7,12 +7,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from psfluid.ir.devices import HOST, devices_of
 from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, ProgramDesc
+from psfluid.ir.tensors import Array
 from psfluid.ir.types import Kind, VarType
-from psfluid.kernels.device import on_host, to_device, to_host
+from psfluid.kernels.device import on_host, select
 from psfluid.ops import values
 from psfluid.ops.definition import Op, Slot, instantiate
 from psfluid.passes.lower import base_name, lower
+from psfluid.passes.placement import Placement
 from psfluid.passes.prune import has_effects, needed, needed_of_body
 from psfluid.passes.types import Typed, output_types
 from psfluid.runtime.generated import Function
@@ -32,6 +35,16 @@ class Compiler:
     place: Place
     watch: Watch | None = None
 
+    @functools.cached_property
+    def places(self) -> dict[str, Place]:
+        """The place that each of the Program's devices stands for, and the host, and "" for this one."""
+        return {name: self.place.named(name) for name in ("", HOST, *sorted(devices_of(self.program)))}
+
+    @functools.cached_property
+    def likes(self) -> dict[str, Array]:
+        """An array on each of those places, by its own name. One that does not exist fails here."""
+        return {place.name: place.like for place in self.places.values()}
+
     def function(
         self,
         block: BlockDesc,
@@ -39,10 +52,12 @@ class Compiler:
         results: Sequence[str],
         ops: Sequence[OpDesc] | None = None,
         donated: Collection[str] = (),
+        homes: Mapping[str, str] | None = None,
     ) -> Function:
         """`f(keys, *arguments)`, which runs `ops` (by default the block's) and returns the last values of `results`.
 
         It may overwrite the arguments in `donated`. The main block's results share memory with nothing else.
+        `homes` names the place of each argument that is known to be on one.
         """
         keep_freed_memory()
         lowered = lower(block.ops if ops is None else ops, arguments)
@@ -50,6 +65,9 @@ class Compiler:
         live = needed(lowered.ops, returned, functools.partial(has_effects, self.program))
         if missing := (lowered.inputs.keys() - arguments.keys()) & {*returned, *(n for op in live for n in op.reads)}:
             raise ValueError(f"block {block.idx} reads {', '.join(sorted(missing))} before anything writes it")
+        if len(self.likes) > 1:
+            placement = Placement(self.program, {name: place.name for name, place in self.places.items()})
+            live = placement.placed(block, live, homes or {}, lowered.write)
         writer = _Writer(self, block, arguments, Lifetimes(self.program, live, returned, donated))
         for index, op in enumerate(live):
             writer.call(op, index)
@@ -69,7 +87,7 @@ class _Writer:
             "sequence": values.sequence,
             "with_lod_of": values.with_lod_of,
             "copied": values.copied,
-            "like": compiler.place.like,
+            **{_like(device): like for device, like in compiler.likes.items()},
         }
         self.taken = {"keys", "_", *self.namespace, *keyword.kwlist}
         self.locals: dict[str, str] = {}
@@ -90,6 +108,9 @@ class _Writer:
 
     def declared(self, value: str) -> Any:
         return self.compiler.program.var(self.block, base_name(value))
+
+    def device(self, op: OpDesc) -> str:
+        return op.device if len(self.compiler.likes) > 1 else HOST
 
     def call(self, op: OpDesc, index: int) -> None:
         instance = instantiate(op.type, op.attrs)
@@ -124,7 +145,7 @@ class _Writer:
     def extras(self, op: OpDesc, index: int, instance: Op) -> list[str]:
         extras = []
         if "like" in instance.extras:
-            extras.append("like=like")
+            extras.append(f"like={_like(self.device(op))}")
         if "key" in instance.extras:
             output = self.declared(op.writes[0])
             method = "initial" if output.persistable and not instance.differentiable else "next"
@@ -156,9 +177,8 @@ class _Writer:
 
     def kernel(self, op: OpDesc, instance: Op, body: Typed | None) -> Callable[..., Any]:
         kernel = self.with_blocks(op, instance, body) if op.blocks else instance.kernel
-        like = self.namespace["like"]
-        if instance.on_host and not on_host(like):
-            kernel = _through_host(kernel, like)
+        if not on_host(like := self.compiler.likes[self.device(op)]):
+            kernel = _on_device(kernel, like)
         return self.compiler.watch(op, kernel) if self.compiler.watch else kernel
 
     def with_blocks(self, op: OpDesc, instance: Op, body: Typed | None) -> Callable[..., Any]:
@@ -195,9 +215,13 @@ def _is_boxed(type: VarType) -> bool:
     return type.lod_level > 0 or type.kind is not Kind.TENSOR
 
 
-def _through_host(kernel: Callable[..., Any], like: Any) -> Callable[..., Any]:
+def _like(device: str) -> str:
+    return "like" if device == HOST else device.replace(":", "_")
+
+
+def _on_device(kernel: Callable[..., Any], like: Array) -> Callable[..., Any]:
     def on_device(*arguments: Any, **extras: Any) -> Any:
-        results = kernel(*values.map_arrays(to_host, arguments), **extras)
-        return values.map_arrays(lambda array: to_device(array, like), results)
+        select(like)
+        return kernel(*arguments, **extras)
 
     return on_device

@@ -10,6 +10,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.program import ProgramDesc, Role
 from psfluid.ir.tensors import LoDTensor, SelectedRows, offsets_of
+from psfluid.kernels.device import select
 from psfluid.ops.values import copied, plain, sequence
 from psfluid.passes.lower import lower
 from psfluid.runtime.compiler import Watch
@@ -106,7 +107,7 @@ def joined(parts: Sequence[Any]) -> Any:
     tensors = [sequence(part) for part in parts]
     levels = zip(*(tensor.lod for tensor in tensors), strict=True)
     lod = tuple(offsets_of(np.concatenate([np.diff(offsets) for offsets in level])) for level in levels)
-    data = np.concatenate([tensor.data for tensor in tensors])
+    data = np.concatenate([select(tensor.data) for tensor in tensors])
     return LoDTensor(data, lod) if lod else data
 
 
@@ -132,6 +133,6 @@ def _merged(gradients: Sequence[Any], average: bool) -> Any:
     count = len(gradients) if average else 1
     if all(isinstance(gradient, SelectedRows) for gradient in gradients):
         rows = np.concatenate([gradient.rows for gradient in gradients])
-        values = np.concatenate([gradient.values for gradient in gradients])
+        values = np.concatenate([select(gradient.values) for gradient in gradients])
         return SelectedRows(rows, values / count, gradients[0].height)
-    return sum(map(plain, gradients)) / count
+    return sum(select(plain(gradient)) for gradient in gradients) / count

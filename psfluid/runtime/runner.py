@@ -2,16 +2,16 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from psfluid.ir.devices import HOST
 from psfluid.ir.program import ProgramDesc, Role, VarDesc
 from psfluid.ir.types import Kind, VarType, fits
-from psfluid.kernels.device import on_host, to_device, to_host
-from psfluid.ops.values import map_arrays, type_of
+from psfluid.ops.values import moved, type_of
 from psfluid.passes.lower import lower
 from psfluid.passes.prune import has_effects, needed
 from psfluid.runtime.compiler import Compiler, Watch
@@ -52,7 +52,8 @@ class Runner:
         watch: Watch | None = None,
     ) -> None:
         block = program.main
-        self._compiler, self._like = Compiler(program, place, watch), place.like
+        self._compiler = Compiler(program, place, watch)
+        self._on_host = len(self._compiler.likes) == 1
         if unknown := [name for name in feeds if name not in block.vars]:
             warnings.warn(f"the Program has no variable for the feed {', '.join(unknown)}", stacklevel=3)
         self._feeds = [block.vars[name] for name in feeds if name in block.vars]
@@ -69,7 +70,8 @@ class Runner:
         self._state = [
             var for var in unfed if var.name in live.inputs or (var.name not in live.latest and var.name in fetches)
         ]
-        self._state_names, self._on_host = [var.name for var in self._state], on_host(self._like)
+        self._state_names = [var.name for var in self._state]
+        self._homes = {var.name: self._compiler.places[var.device].name for var in self._state}
         self._checked: dict[tuple, tuple[Function, bool]] = {}  # and whether any argument is not a host array
         self._compiled: dict[tuple[VarType, ...], Function] = {}
 
@@ -92,10 +94,8 @@ class Runner:
                 self._checked.clear()
             boxed = any(type(value) is not np.ndarray for value in arguments)
             checked = self._checked[signature] = self._compile(arguments), boxed
-        if not self._on_host:
-            arguments = self._moved(arguments, scope, lambda array: to_device(array, self._like))
-        elif checked[1]:
-            arguments = self._moved(arguments, scope, to_host)
+        if checked[1] or not self._on_host:
+            arguments = self._at_home(arguments, scope)
         return checked[0], arguments
 
     def source(self, feed: Mapping[str, Any], scope: Scope) -> str:
@@ -106,12 +106,14 @@ class Runner:
         lister.prepare(feed, scope)
         return "\n".join(reversed(compiler.sources))
 
-    def _moved(self, arguments: list[Any], scope: Scope, move: Callable[[Any], Any]) -> list[Any]:
-        """The arguments on this place. State stays there for the next run."""
-        moved = map_arrays(move, arguments)
-        for var, value in zip(self._state, moved[len(self._feeds) :], strict=True):
-            scope.put(var.name, value)
-        return moved
+    def _at_home(self, arguments: list[Any], scope: Scope) -> list[Any]:
+        """The arguments, with state where it lives, and stays for the next run. A placed block copies its own feeds."""
+        likes, count = self._compiler.likes, len(self._feeds)
+        result = moved(arguments[:count], likes[HOST]) if self._on_host else arguments[:count]
+        for (name, home), value in zip(self._homes.items(), arguments[count:], strict=True):
+            result.append(moved(value, likes[home]))
+            scope.put(name, result[-1])
+        return result
 
     def _compile(self, arguments: list[Any]) -> Function:
         fed = [feed_type(var, value) for var, value in zip(self._feeds, arguments, strict=False)]
@@ -121,7 +123,7 @@ class Runner:
             donated = {var.name for var in self._state}.intersection(self.writes)
             results = [*self.writes, *self._fetches]
             self._compiled[types] = self._compiler.function(
-                self._compiler.program.main, named, results, self._ops, donated
+                self._compiler.program.main, named, results, self._ops, donated, self._homes
             )
         return self._compiled[types]
 

@@ -63,10 +63,6 @@ def test_devices(monkeypatch):
     monkeypatch.setenv("CPU_NUM", "many")
     with pytest.raises(ValueError, match="CPU_NUM"):
         fluid.cpu_places()
-    assert not fluid.is_compiled_with_cuda() and fluid.core.get_cuda_device_count() == 0
-    for ask in (lambda: fluid.CUDAPlace(0), fluid.cuda_places, lambda: fluid.ParallelExecutor(True)):
-        with pytest.raises(NotImplementedError, match="CUDA is not supported"):
-            ask()
 
 
 def test_versions():

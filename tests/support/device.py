@@ -1,10 +1,25 @@
-"""A device that exists only in tests. Like a GPU's, its arrays refuse to mix with the host's or to convert silently."""
+"""Three devices that exist only in tests, and are at least as strict as CuPy's.
 
+Their arrays refuse to mix with the host's or each other's, and to convert silently. They are made and used only on the
+current device, and take only the calls in cupy_api.json, which tests/devices/record_cupy.py records.
+"""
+
+import json
+import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from psfluid.runtime.place import Place
+from psfluid.runtime.place import CPUPlace, CUDAPlace
+
+COUNT = 3
+CUPY = json.loads(Path(__file__).with_name("cupy_api.json").read_text())
+UFUNCS = {method: set(names.split()) for method, names in CUPY["ufuncs"].items()}
+# These compute nothing, so any device may be the current one.
+VIEWS = {"reshape", "squeeze", "swapaxes", "transpose", "view", "expand_dims", "moveaxis", "broadcast_to", "shape"}
 
 
 class DeviceError(TypeError):
@@ -12,76 +27,152 @@ class DeviceError(TypeError):
 
 
 @dataclass(frozen=True)
-class StrictPlace(Place):
+class StrictPlace(CUDAPlace):
     @property
     def like(self):
-        return DeviceArray(np.empty(0))
+        if self.device_id >= COUNT:
+            raise ValueError(f"there is no device {self.name}")
+        return DeviceArray(np.empty(0), Device(self.device_id))
 
 
-def unwrap(value):
+@dataclass(frozen=True)
+class StrictHost(CPUPlace):
+    """The host, as a place from which "gpu:N" is a test device."""
+
+    def gpu(self, index):
+        return StrictPlace(index or 0)
+
+
+@dataclass(frozen=True)
+class Device:
+    id: int
+
+    def use(self):
+        state.current = self
+
+
+class State(threading.local):
+    current = Device(0)
+    crossings = None
+
+
+state = State()
+
+
+class Crossing(NamedTuple):
+    source: str
+    target: str
+    shape: tuple
+    bytes: int
+
+
+@contextmanager
+def crossings():
+    """A list of the copies between devices that this thread makes inside the `with`."""
+    state.crossings = found = []
+    try:
+        yield found
+    finally:
+        state.crossings = None
+
+
+def crossed(array, source, target):
+    if state.crossings is not None:
+        names = ("cpu" if device is None else f"gpu:{device.id}" for device in (source, target))
+        state.crossings.append(Crossing(*names, array.shape, array.nbytes))
+    return array
+
+
+def unwrap(value, device):
     if isinstance(value, DeviceArray):
+        if value.device != device:
+            raise DeviceError(f"an array of {value.device} was used on {device}")
         return value.hidden
     if isinstance(value, np.ndarray):
         raise DeviceError("a host array was mixed with a device's")
     if isinstance(value, list | tuple):
-        return type(value)(map(unwrap, value))
+        return type(value)(unwrap(item, device) for item in value)
     if isinstance(value, dict):
-        return {key: unwrap(item) for key, item in value.items()}
+        return {key: unwrap(item, device) for key, item in value.items()}
     return value
 
 
-def wrap(value):
+def wrap(value, device):
     if isinstance(value, np.ndarray | np.generic):
-        return DeviceArray(np.asarray(value))
+        return DeviceArray(np.asarray(value), device)
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(wrap, value))
+        return (list if isinstance(value, list) else tuple)(wrap(item, device) for item in value)
     return value
 
 
-def call(function, args, kwargs):
-    result = function(*unwrap(args), **unwrap(kwargs))
+def call(function, args, kwargs, device):
+    result = function(*unwrap(args, device), **unwrap(kwargs, device))
     out = kwargs.get("out")
-    return wrap(result) if out is None else out[0] if isinstance(out, tuple) else out
+    return wrap(result, device) if out is None else out[0] if isinstance(out, tuple) else out
 
 
-METHODS = {
-    *("all", "any", "argmax", "argmin", "argsort", "astype", "clip", "copy", "cumprod", "cumsum", "dot", "fill"),
-    *("flatten", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "reshape", "round", "squeeze", "std"),
-    *("sum", "swapaxes", "take", "transpose", "var", "view"),
-}
+def admit(kind, name, args, kwargs):
+    """Refuse a call that CuPy's function or method of that name would."""
+    if name not in CUPY[kind]:
+        raise DeviceError(f"CuPy has no {name} among its {kind}")
+    names = CUPY[kind][name].split()
+    if "*" in names and len(args) > names.index("*"):
+        raise DeviceError(f"CuPy's {name} does not take {len(args)} arguments")
+    if "**kwargs" not in names and (unknown := kwargs.keys() - names):
+        raise DeviceError(f"CuPy's {name} does not take {', '.join(unknown)}")
+    if name == "repeat" and any(isinstance(arg, DeviceArray) for arg in args[kind == "functions" :]):
+        raise DeviceError("CuPy's repeat would wait for its counts")
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, hidden):
-        self.hidden = hidden
+    def __init__(self, hidden, device):
+        self.hidden, self.device = hidden, device
 
     def get(self):
         """The one way to the host, as in CuPy."""
-        return self.hidden.copy()
+        return crossed(self.hidden.copy(), self.device, None)
+
+    def copy(self):
+        """The one way to another device: as in CuPy, the copy is made on the current one."""
+        if self.device != state.current:
+            crossed(self.hidden, self.device, state.current)
+        return DeviceArray(self.hidden.copy(), state.current)
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
-        return call(getattr(ufunc, method), args, kwargs)
+        if ufunc.__name__ not in UFUNCS.get(method, ()) or kwargs.keys() - {"out", "dtype", "casting", "axis"}:
+            raise DeviceError(f"CuPy has no {ufunc.__name__}.{method} that takes {list(kwargs)}")
+        return call(getattr(ufunc, method), args, kwargs, state.current)
 
     def __array_function__(self, function, types, args, kwargs):
+        admit("functions", function.__name__, args, kwargs)
         if function in (np.asarray, np.array) and not isinstance(args[0], DeviceArray):  # the one way from the host
-            return DeviceArray(np.array(*args, **kwargs))
-        return call(function, args, kwargs)
+            return DeviceArray(crossed(np.array(*args, **kwargs), None, state.current), state.current)
+        return call(function, args, kwargs, self._where(function.__name__))
+
+    def _where(self, name):
+        return self.device if name in VIEWS else state.current
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags", "T", "mT"):
-            return self.hidden.shape if name == "shape" else wrap(getattr(self.hidden, name))
-        if name in METHODS:
-            return lambda *args, **kwargs: call(getattr(self.hidden, name), args, kwargs)
-        raise AttributeError(f"a device array has no {name}")
+            return self.hidden.shape if name == "shape" else wrap(getattr(self.hidden, name), self.device)
+        if name not in CUPY["methods"]:
+            raise AttributeError(f"a device array has no {name}")
+
+        def method(*args, **kwargs):
+            admit("methods", name, args, kwargs)
+            return call(getattr(np.ndarray, name), (self, *args), kwargs, self._where(name))
+
+        return method
 
     def __len__(self):
         return len(self.hidden)
 
     def __getitem__(self, index):
-        return wrap(self.hidden[unwrap(index)])
+        fancy = any(isinstance(item, DeviceArray) for item in (index if isinstance(index, tuple) else [index]))
+        return call(np.ndarray.__getitem__, (self, index), {}, state.current if fancy else self.device)
 
     def __setitem__(self, index, value):
-        self.hidden[unwrap(index)] = unwrap(value)
+        call(np.ndarray.__setitem__, (self, index, value), {}, state.current)
 
     def refuse(self, *args, **kwargs):
         raise DeviceError("a device array was converted silently")
@@ -89,4 +180,4 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     __array__ = __bool__ = __int__ = __float__ = __index__ = __iter__ = item = tolist = refuse
 
     def __repr__(self):
-        return f"DeviceArray({self.hidden!r})"
+        return f"DeviceArray({self.hidden!r}, {self.device})"

@@ -10,7 +10,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import INT32, INT64, Kind, VarType
-from psfluid.kernels.device import to_device
+from psfluid.kernels.device import filled, to_device
 from psfluid.ops.builder import joined
 from psfluid.ops.control.blocks import FinalGradient, scalar
 from psfluid.ops.definition import Op, operator, require
@@ -121,7 +121,7 @@ class ArrayLength(Op):
         return VarType((1,), INT64)
 
     def kernel(self, x: list[TensorArray], *, like: Array) -> Array:
-        return np.full(1, agreed(list(map(len, x)), "the numbers of steps"), INT64, like=like)
+        return filled(1, agreed(list(map(len, x)), "the numbers of steps"), INT64, like)
 
 
 @operator("tensor_to_array")

@@ -7,7 +7,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import BOOL, FLOAT32, Kind, VarType
-from psfluid.kernels.device import to_host
+from psfluid.kernels.device import move, select, to_host
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.values import plain
 from psfluid.tables.table import Table
@@ -134,17 +134,17 @@ class _Total:
         if self.sparse or not self.terms:
             self.terms.append(term if self.sparse else plain(term))
         elif isinstance(term, TensorArray):
-            self.terms[0] = self.terms[0].merged(term, np.add)
+            self.terms[0] = self.terms[0].merged(term, lambda a, b: select(a) + move(b, a))
         elif self.owned:
-            self.terms[0] += plain(term)
+            self.terms[0] += move(plain(term), select(self.terms[0]))
         else:
-            self.terms[0], self.owned = self.terms[0] + plain(term), True
+            self.terms[0], self.owned = select(self.terms[0]) + move(plain(term), self.terms[0]), True
 
     def result(self, x: Any, like: Array) -> Any:
         terms = self.terms
         if len(terms) < 2:
             return terms[0] if terms else zero_gradient(x, like, self.sparse)
-        rows, values = np.concatenate([t.rows for t in terms]), np.concatenate([t.values for t in terms])
+        rows, values = np.concatenate([t.rows for t in terms]), np.concatenate([select(t.values) for t in terms])
         return SelectedRows(rows, values, terms[0].height)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import FLOAT32, INT64, Kind, VarType
-from psfluid.kernels.device import to_device
+from psfluid.kernels.device import filled, to_device
 from psfluid.ops.control import items
 from psfluid.ops.control.arrays import element_of, elements
 from psfluid.ops.control.blocks import scalar
@@ -83,7 +83,7 @@ class MaxSequenceLen(Op):
         return VarType((1,), INT64)
 
     def kernel(self, rank_table: RankTable, *, like: Array) -> Array:
-        return np.full(1, rank_table.steps, INT64, like=like)
+        return filled(1, rank_table.steps, INT64, like)
 
 
 @operator("rank_table_order", ("RankTable",))

@@ -7,6 +7,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.device import filled
 from psfluid.kernels.lstm import lstm, lstm_gradient
 from psfluid.kernels.schedule import Schedule
 from psfluid.ops.definition import Op, operator, require
@@ -114,7 +115,7 @@ class Lstm(Op):
         d_h, d_c = lstm_gradient(
             self.kinds(), schedule, d_x, *parameters, schedule.initial(c0, weight), cell, d_hidden, d_cell
         )
-        d_bias = [np.ones(len(d_x), d_x.dtype, like=d_x) @ d_x]
+        d_bias = [filled(len(d_x), 1, d_x.dtype, d_x) @ d_x]
         if self.use_peepholes:
             before = schedule.before(cell, c0)
             seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType, fits, product
-from psfluid.kernels.device import to_device
+from psfluid.kernels.device import filled, to_device
 from psfluid.kernels.segments import gathered, scattered, window_rows
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
@@ -58,6 +58,6 @@ class SequenceEnumerate(Op):
 
     def kernel(self, x: LoDTensor) -> LoDTensor:
         rows = window_rows(innermost(x), 0, self.win_size)
-        ids = np.concatenate([x.data.reshape(-1), np.full(1, self.pad_value, x.data.dtype, like=x.data)])
+        ids = np.concatenate([x.data.reshape(-1), filled(1, self.pad_value, x.data.dtype, x.data)])
         out = ids[to_device(rows, ids)]  # -1 reads the padding
         return LoDTensor(out.reshape(len(x.data), self.win_size), x.lod)

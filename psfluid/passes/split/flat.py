@@ -34,7 +34,7 @@ class Flat:
         """A Builder that appends to `ops`, on behalf of the operator `like`."""
         b = Builder(self.program, BlockDesc(0, -1, self.vars, ops), lambda: f"split.tmp_{next(self._counter)}")
         if like:
-            b.role, b.origin = like.role, like.origin
+            b.role, b.origin, b.device = like.role, like.origin, like.device
         return b
 
     def live(self, ops: list[OpDesc], values: Iterable[str]) -> list[OpDesc]:

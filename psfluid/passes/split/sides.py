@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from psfluid.ir.program import OpDesc, ProgramDesc, Role
 from psfluid.ir.types import Kind
+from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition
 from psfluid.passes.prune import has_effects, needed
 from psfluid.passes.split.flat import Flat, downstream, producers
@@ -50,15 +51,15 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     pushed = dict.fromkeys(gradients, side.merge)
     for name in gradients:
         if flat.vars[name].type.kind is Kind.ROWS:  # each row is to travel once
-            flat.builder(side.ops).append("merge_selected_rows", {"X": name}, {"Out": name}, {})
+            b = flat.builder(side.ops, producers(side.ops)[name])
+            b.append("merge_selected_rows", {"X": name}, {"Out": name}, {})
     for name in others:
         if joined and name in side.own:
             reader = next(op for op in server_ops if name in op.reads)
             raise refusal(flat.program, reader, f"the servers run it, but each trainer has another value of {name}")
         pushed[name] = Merge.SAME
     for name, final in trainers_state.items():
-        change, merge = _push_change(flat, side, server_ops, name, final, joined)
-        pushed[change] = merge
+        pushed |= _push_changes(flat, side, server_ops, name, final, joined)
 
     # A server writes its state in place, under the state's own names.
     names = {final: name for name, final in flat.finals.items() if name not in trainers_state}
@@ -117,9 +118,9 @@ def _server_ops(flat: Flat, trainer_ops: list[OpDesc], gradients: list[str]) -> 
     return ops, {name: final for name, final in flat.finals.items() if final in bound}
 
 
-def _push_change(
+def _push_changes(
     flat: Flat, side: Joined, server_ops: list[OpDesc], name: str, final: str, joined: bool
-) -> tuple[str, Merge]:
+) -> dict[str, Merge]:
     """Have trainers push the change that they make to some state, and servers add it."""
     writer, type = producers(side.ops)[final], flat.vars[name].type
     declared = declared_merge(writer, final)
@@ -129,9 +130,25 @@ def _push_change(
         raise refusal(
             flat.program, writer, f"it gives {name} another value on each trainer, and nothing says how they merge"
         )
-    change = flat.builder(side.ops, writer).emit("elementwise_sub", final, name).name
-    flat.builder(server_ops, writer).append("elementwise_add", {"X": name, "Y": change}, {"Out": name}, {})
-    return change, declared or Merge.SAME
+    b = flat.builder(side.ops, writer)
+    change, changes = b.emit("elementwise_sub", final, name).name, {}
+    if definition(writer.type).ages:
+        ageing = _ageing(b, writer, final)
+        change, changes = b.emit("elementwise_sub", change, ageing).name, {ageing: Merge.SAME}
+    changes[change] = declared or Merge.SAME
+    for part in changes:
+        flat.builder(server_ops, writer).append("elementwise_add", {"X": name, "Y": part}, {"Out": name}, {})
+    return changes
+
+
+def _ageing(b: Builder, op: OpDesc, value: str) -> str:
+    """The change that `op` would make to its output `value` if the batch were empty."""
+    (slot,) = (slot for slot, names in op.outputs.items() if value in names)
+    nothing = {
+        batch: b.emit("slice", op.inputs[batch], axes=[0], starts=[0], ends=[0]) for batch in definition(op.type).ages
+    }
+    aged = b.append(op.type, {**op.inputs, **nothing}, {}, op.attrs).outputs[slot]
+    return b.emit("elementwise_sub", aged, op.inputs[slot.removesuffix("Out")]).name
 
 
 def declared_merge(op: OpDesc, value: str) -> Merge | None:
