@@ -23,7 +23,7 @@ ARRIVAL_SECONDS = 600.0
 """How long after the first trainer the last may come."""
 
 LINGER_SECONDS = 10.0
-"""How long a server stays for a silent trainer that has left but not hung up, since it may yet save a model."""
+"""How long a server stays for silent trainers once the job has ended: to save a model, or to learn why it failed."""
 
 
 def serve(plan: Plan, endpoints: Sequence[str], index: int, given: Mapping[str, Any]) -> None:
@@ -42,7 +42,7 @@ def serve(plan: Plan, endpoints: Sequence[str], index: int, given: Mapping[str, 
     host, port = host_and_port(endpoints[index])
     service = _Host(core, greeting(seed, plan.outline))
     with threadpool_limits(1):
-        server = Server(service, host, token, port=port)
+        server = Server(service, host, token, port=port, max_bytes=core.checker.max_bytes)
         try:
             while not service.is_over():
                 service.hung_up.wait(1)
@@ -69,7 +69,7 @@ class _Host:
         self.hung_up = threading.Event()
         self._connected: set[int] = set()
         self._awaited = frozenset(core.present)
-        self._lost: list[int] = []
+        self._lost: list[tuple[int, float]] = []  # who, and when
         self._first_came: float | None = None
         self._last_heard = time.monotonic()
 
@@ -84,15 +84,16 @@ class _Host:
     def lost(self, peer: int) -> Iterable[tuple[int, Message]]:
         self._connected.discard(peer)
         if peer in self._core.present:
-            self._lost.append(peer)
+            self._lost.append((peer, time.monotonic()))
         self.hung_up.set()
         return self._core.lost(peer)
 
     def is_over(self) -> bool:
         """Whether the job has ended well. Raises if it cannot."""
         now = time.monotonic()
-        if self._lost:
-            raise ConnectionError(f"trainer {self._lost[0]} is gone, so the job cannot go on")
+        for rank, when in self._lost[:1]:
+            if not self._connected or now - when > LINGER_SECONDS:
+                raise ConnectionError(f"trainer {rank} is gone, so the job cannot go on")
         if self._awaited and now - (self._first_came or now) > ARRIVAL_SECONDS:
             missing = ", ".join(map(str, sorted(self._awaited)))
             raise TimeoutError(f"trainer {missing} has not come within {ARRIVAL_SECONDS:g} seconds of the first")

@@ -33,6 +33,7 @@ class DatasetBase:
         self.thread_num = 1
         self._batch_size, self._command = 32, "cat"
         self._slots: tuple[Slot, ...] = ()
+        self._variables: Sequence[Variable] = ()
 
     def set_filelist(self, filelist: Sequence[str | os.PathLike[str]]) -> None:
         """The files to read. Their names are taken literally."""
@@ -42,6 +43,7 @@ class DatasetBase:
 
     def set_use_var(self, var_list: Sequence[Variable]) -> None:
         """The variables that a line feeds, in its order."""
+        self._variables = var_list = list(var_list)
         self._slots = tuple(Slot(var.name, var.desc.type) for var in var_list)
 
     def set_pipe_command(self, pipe_command: str) -> None:
@@ -66,7 +68,8 @@ class DatasetBase:
         return self._slots
 
     def _files(self, threads: int) -> Files:
-        if not self.filelist:
+        # One trainer of a cluster may have been dealt none.
+        if not self.filelist and not any(var.block.program.part for var in self._variables):
             raise ValueError("the Dataset has no files: give set_filelist some")
         return Files(tuple(self.filelist), self._command, threads, os.getcwd())
 
