@@ -75,15 +75,18 @@ class RowwiseAdagrad(Adagrad):
 
 
 class Adam(Optimizer):
-    """Steps by running means of the gradient and of its square. With `lazy_mode`, untouched rows stand still."""
+    """Steps by running means of the gradient and of its square. With `lazy_mode`, untouched rows stand still.
+
+    As in Fluid, the bias correction of a beta that is a Variable starts from that beta's default.
+    """
 
     type = "adam"
 
     def __init__(
         self,
         learning_rate: float | Variable = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
+        beta1: float | Variable = 0.9,
+        beta2: float | Variable = 0.999,
         epsilon: float = 1e-8,
         parameter_list: Names = None,
         regularization: Any = None,
@@ -92,6 +95,10 @@ class Adam(Optimizer):
         lazy_mode: bool = False,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
+        if isinstance(beta1, Variable):
+            self._settings["Beta1Tensor"], beta1 = beta1, 0.9
+        if isinstance(beta2, Variable):
+            self._settings["Beta2Tensor"], beta2 = beta2, 0.999
         self._attrs = {**fractions(beta1=beta1, beta2=beta2), "epsilon": epsilon, "lazy_mode": lazy_mode}
         self._initial = {"Beta1Pow": beta1, "Beta2Pow": beta2}
 
@@ -226,6 +233,7 @@ class Lamb(Adam):
         exclude_from_weight_decay_fn: Callable[[Variable], bool] | None = None,
         name: str | None = None,
     ) -> None:
+        beta1, beta2 = fractions(beta1=beta1, beta2=beta2).values()
         super().__init__(learning_rate, beta1, beta2, epsilon, parameter_list, regularization, grad_clip, name)
         self._weight_decay, self._excluded = lamb_weight_decay, exclude_from_weight_decay_fn
 

@@ -27,12 +27,17 @@ class Update(Op):
     pointwise = True
     idles_at_zero: ClassVar[bool] = False  # whether a zero gradient changes nothing
 
+    @property
+    def spares_other_rows(self) -> bool:
+        """Whether a sparse gradient changes only its own rows of a sized table."""
+        return self.idles_at_zero or getattr(self, "lazy_mode", False)
+
     def infer(self, param: VarType, grad: VarType, rate: VarType, *state: VarType) -> Any:
         same_dtype(floating(param, "Param"), grad)
         require(fits(param.shape, grad.shape), "Param and Grad must have the same shape")
         require(param.kind is not Kind.TABLE or grad.kind is Kind.ROWS, "a hash table needs a sparse gradient")
         require(rate.size in (1, None), "LearningRate must be one number")
-        return (param, *state) if state else param
+        return (param, *state[: len(self.outputs) - 1]) if state else param
 
     def apply(self, formula: Formula, grad: Any, state: Sequence[State], *numbers: Any, lazy: bool = False) -> None:
         """Run `formula` in place. A sparse gradient gives the dense result, unless `lazy` or on a hash table."""
@@ -54,14 +59,19 @@ def touched(grad: SelectedRows, state: Sequence[State]) -> tuple[Sequence[Array]
     return [column.matrix for column in state], slots, values
 
 
-def update(type: str, *state: str, scalars: tuple[str, ...] = ()) -> Any:
-    """Register an `Update` with these slots of state shaped like the parameter, and these of one number."""
+def update(type: str, *state: str, scalars: tuple[str, ...] = (), settings: tuple[str, ...] = ()) -> Any:
+    """Register an `Update` with these slots of state shaped like the parameter, and these of one number.
+
+    `settings` are optional inputs that take the place of attributes.
+    """
     written = ("Param", *state, *scalars)
 
     def register(cls: Any) -> Any:
         cls.consumes, cls.raw = ("Param", *state), ("Param", "Grad", *state)
         outputs = [f"{slot}Out" for slot in written] if len(written) > 1 else ["Out"]
-        return operator(type, ("Param", "Grad", "LearningRate", *written[1:]), outputs)(cls)
+        return operator(
+            type, ("Param", "Grad", "LearningRate", *written[1:], *(f"{slot}?" for slot in settings)), outputs
+        )(cls)
 
     return register
 
@@ -127,7 +137,7 @@ def adam(
     return param - rate * mean / (np.sqrt(square) + epsilon), mean, square
 
 
-@update("adam", "Moment1", "Moment2", scalars=("Beta1Pow", "Beta2Pow"))
+@update("adam", "Moment1", "Moment2", scalars=("Beta1Pow", "Beta2Pow"), settings=("Beta1Tensor", "Beta2Tensor"))
 class Adam(Update):
     """Kingma and Ba, 2015, with the bias correction folded into the rate as at the end of their section 2."""
 
@@ -137,12 +147,23 @@ class Adam(Update):
     lazy_mode: bool = False
 
     def kernel(
-        self, param: State, grad: Any, rate: Array, mean: State, square: State, power1: Array, power2: Array
+        self,
+        param: State,
+        grad: Any,
+        rate: Array,
+        mean: State,
+        square: State,
+        power1: Array,
+        power2: Array,
+        given1: Array | None = None,
+        given2: Array | None = None,
     ) -> tuple[State, State, State, Array, Array]:
+        beta1 = self.beta1 if given1 is None else number(given1)
+        beta2 = self.beta2 if given2 is None else number(given2)
         corrected = number(rate) * (1 - number(power2)) ** 0.5 / (1 - number(power1))
-        numbers = corrected, 1 - self.beta1, 1 - self.beta2, self.epsilon
+        numbers = corrected, 1 - beta1, 1 - beta2, self.epsilon
         self.apply(adam, grad, [param, mean, square], *numbers, lazy=self.lazy_mode)
-        return param, mean, square, power1 * self.beta1, power2 * self.beta2
+        return param, mean, square, power1 * beta1, power2 * beta2
 
 
 def adamax(
@@ -262,13 +283,15 @@ def ftrl_by_roots(
 
 @update("ftrl", "Squared", "Linear")
 class Ftrl(Update):
-    """McMahan and others, 2013, with the penalty `l1 * |w| + l2 * w**2`."""
+    """McMahan and others, 2013, with the penalty `l1 * |w| + l2 * w**2`. At a rate of 0 it learns nothing."""
 
     l1: float = 0.0
     l2: float = 0.0
     lr_power: float = -0.5
 
     def kernel(self, param: State, grad: Any, rate: Array, square: State, linear: State) -> tuple[State, State, State]:
+        if not to_host(rate).item():  # the formula divides by it
+            return param, square, linear
         formula = ftrl_by_roots if self.lr_power == -0.5 else ftrl
         self.apply(formula, grad, [param, square, linear], number(rate), self.l1, self.l2, 1e-12, -self.lr_power)
         return param, square, linear
@@ -282,6 +305,7 @@ def accumulate(amount: Any, total: Any) -> tuple[Any]:
 class RowwiseAdagrad(Update):
     """Adagrad on a table, summing for each row the mean of its squared gradients. A slice must be of whole rows."""
 
+    idles_at_zero = True
     epsilon: float = 1e-6
 
     def infer(self, param: VarType, grad: VarType, rate: VarType, *state: VarType) -> Any:

@@ -177,7 +177,7 @@ def test_a_long_norm_keeps_its_digits():
         (lambda: opt.SGD(0.1, regularization=0.1), TypeError, "regularization must be"),
         (lambda: opt.SGD(0.1, grad_clip=5.0), TypeError, "grad_clip must be"),
         (lambda: opt.Adam(beta1=1.0), ValueError, "beta1 must be"),
-        (lambda: opt.Adam(beta2=fluid.data("beta", [1])), NotImplementedError, "Variable as beta2"),
+        (lambda: opt.Lamb(beta2=fluid.data("beta", [1])), NotImplementedError, "Variable as beta2"),
         (lambda: opt.Ftrl(0.1, l1=-1), ValueError, "cannot be negative"),
         (lambda: clip.GradientClipByValue(-1), ValueError, "must be below max"),
         (lambda: clip.GradientClipByGlobalNorm(0), ValueError, "above 0"),
@@ -269,3 +269,18 @@ def test_an_empty_slice_can_be_updated(name, sparse):
     updated = op.kernel(empty.copy(), gradient, np.ones(1, "float32"), *state)
     assert (updated[0] if state else updated).shape == empty.shape
     assert instantiate("squared_l2_norm", {}).kernel(gradient).tolist() == [0]
+
+
+@pytest.mark.parametrize(("height", "sparse"), [(7, False), (7, True), (None, True)])
+def test_ftrl_stands_still_while_its_rate_is_zero(height, sparse):
+    def trained(rate, batches):
+        with fresh():
+            opt.Ftrl(rate(), 0.01, 0.1).minimize(model(height, sparse))
+            run(batches)
+            return np.append(rows_of("table"), read("w"))
+
+    def warming():
+        return layers.linear_lr_warmup(0.3, 1, 0.0, 0.3)
+
+    np.testing.assert_array_equal(trained(warming, SOME_ROWS[:1]), trained(warming, []))
+    np.testing.assert_allclose(trained(warming, SOME_ROWS), trained(lambda: 0.3, SOME_ROWS[1:]), rtol=1e-5)

@@ -11,6 +11,7 @@ from psfluid.ops.definition import instantiate
 from psfluid.ops.sampled import SAMPLERS, alias_table
 from psfluid.passes.split.sides import split
 from psfluid.tables.table import Table
+from support.distributed import assert_equals_one_process
 from support.programs import fresh, read, started
 
 layers = fluid.layers
@@ -171,3 +172,16 @@ def test_totals_count_every_trainers_examples():
     fluid.train(loss, batches, local=True, trainers=2)
     assert (read(states[2].name) + read(states[3].name)).sum() == read(rows.name) == 18
     assert read("dn.batch_size").tolist() == [1e4 + 18] * 3
+
+
+@pytest.mark.parametrize("pservers", [1, 2])
+def test_state_that_ages_equals_one_processes(pservers):
+    x, y = fluid.data("x", [None, 3]), fluid.data("y", [None, 1], "int64")
+    normal = layers.data_norm(x, param_attr={"batch_size": 4, "batch_square": 4}, summary_decay_rate=0.7)
+    logit = layers.fc(normal, 1, param_attr=fluid.initializer.Uniform(diag_num=2, diag_step=1, diag_val=0.5))
+    layers.auc(layers.sigmoid(logit), y, num_thresholds=15, slide_steps=3)
+    loss = layers.mean(layers.sigmoid_cross_entropy_with_logits(logit, layers.cast(y, "float32")))
+    rising = layers.linear_lr_warmup(0.9, 3, 0.5, 0.9)
+    fluid.optimizer.Adam(0.1, beta1=rising).minimize(loss)
+    uneven = [batches(0, 3, 0), batches(1, 3, 0), batches(2, 3, 0)[:1]]
+    assert_equals_one_process(loss, uneven, epochs=3, pservers=pservers)

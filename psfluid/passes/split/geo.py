@@ -44,6 +44,8 @@ def split_geo(program: ProgramDesc, loss: str) -> Split:
             b.append("elementwise_add", {"X": name, "Y": change}, {"Out": name}, {})
         counts = not type.is_float and writers[final].role is not Role.OPTIMIZE
         merge = declared_merge(writers[final], final) or (Merge.SUM if counts else Merge.MEAN)
+        if counts and definition(writers[final].type).ages:  # each trainer has replaced the same counts in a window
+            merge = Merge.MEAN
         pushed[change] = Merge.ROW_MEAN if name in by_row else merge
     return Split(
         trainer=flat.with_ops(ops),
