@@ -1,16 +1,19 @@
 """`fluid.train`: one call that distributes a Program."""
 
+import os
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psfluid.api.executor import global_scope
 from psfluid.api.program import Program, default_startup_program
 from psfluid.api.variable import Variable
+from psfluid.cluster.checkpoints import checkpoints_of, warm_values
 from psfluid.cluster.evaluation import Evaluation, RowMetric
 from psfluid.cluster.progress import Progress, progress_bar
+from psfluid.cluster.stopping import EarlyStopping
 from psfluid.ir.program import VarDesc
 from psfluid.ir.types import Kind, fits
 from psfluid.ops.values import type_of
@@ -20,7 +23,6 @@ from psfluid.ps.transport.tls import Tls
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
-from psfluid.tables.hashed import HashTable
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,12 @@ class Result:
     examples: int
     seconds: float
     evaluations: dict[int, dict[str, float]]  # the metrics on `eval_data`, by step
+    best_step: int | None = None  # with early stopping, the step whose state is in the Scope
 
     @property
     def metrics(self) -> dict[str, float]:
         """The trained model's metrics on `eval_data`."""
-        return self.evaluations.get(len(self.losses), {})
+        return self.evaluations.get(len(self.losses) if self.best_step is None else self.best_step, {})
 
     def __repr__(self) -> str:
         return f"Result({len(self.losses):,} losses, examples={self.examples:,}, seconds={self.seconds:.1f})"
@@ -58,9 +61,13 @@ def train(
     local: bool = False,
     shared_memory: bool = True,
     tls: Tls | None = None,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    checkpoint_steps: int | None = None,
+    warm_start: str | os.PathLike[str] | None = None,
     eval_data: Any = None,
     metrics: Mapping[str, RowMetric | Variable] | None = None,
     eval_steps: int | None = None,
+    early_stopping: EarlyStopping | None = None,
     place: Place | None = None,
     progress: bool | Callable[[Progress], None] = False,
     stall_seconds: float = 600.0,
@@ -68,8 +75,8 @@ def train(
     """Train the Program of `loss`, to which an optimizer has been added, on `trainers` trainers and `pservers` servers.
 
     `data` is a file source, a Dataset, or a function `data(rank, trainers, epoch)` that gives feed dicts and is called
-    in each trainer. Training starts from the values in `scope`, or else from the initializers, and if it succeeds
-    leaves the trained parameters and optimizer state there. docs/training.md describes every argument.
+    in each trainer. Training starts from a checkpoint, else from the values in `scope`, else from the initializers. If it
+    succeeds it leaves the trained parameters and optimizer state in `scope`. docs/training.md has every argument.
     """
     from psfluid.cluster.driver import Driver
 
@@ -81,21 +88,27 @@ def train(
         raise TypeError(f"tls must be a fluid.Tls, not a {type(tls).__name__}")
     if local and address:
         raise ValueError("local=True runs in this process, so it cannot have an address")
-    program, source, scope = loss.block.program, _as_source(data), scope or global_scope()
+    program, source, scope = loss.block.program, _as_source(data, loss.block.program), scope or global_scope()
     shape = Shape(trainers, pservers, mode, staleness, geo_steps)
     split = shape.split(program.ir, loss.name, reduction)
     startup = (startup_program or program.startup or default_startup_program()).ir
-    given = {name: _checked(var, value) for name, var in split.state.items() if (value := scope.get(name)) is not None}
-    unseen = {name: table.initial for name, table in given.items() if isinstance(table, HashTable)}
-    job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63), frozenset(given), unseen)
-    require_initializers(job)
-    if eval_data is None and (metrics or eval_steps):
-        raise ValueError("metrics and eval_steps need eval_data")
+    job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63))
+    if eval_data is None and (metrics or eval_steps or early_stopping):
+        raise ValueError("metrics, eval_steps and early_stopping need eval_data")
     evaluation = None if eval_data is None else _evaluation(program, eval_data, {"loss": loss, **(metrics or {})})
+    if not isinstance(early_stopping, EarlyStopping | None):
+        raise TypeError(f"early_stopping must be a fluid.EarlyStopping, not {early_stopping!r}")
+    stopping = early_stopping.among(evaluation.metrics) if early_stopping and evaluation else None
 
     rows = getattr(source, "rows", None)
     state = Progress(epochs, None if rows is None else rows * epochs)
     with ExitStack() as stack:
+        saves = stack.enter_context(checkpoints_of(job, program.ir, source, checkpoint_dir, checkpoint_steps, stopping))
+        given = _starting_values(job, scope, warm_start) if saves is None or saves.is_empty() else {}
+        unseen = {name: table.initial for name, table in given.items() if hasattr(table, "initial")}
+        job = replace(job, given=frozenset(given), unseen=unseen)
+        job = saves.adapted(job, epochs) if saves else job
+        require_initializers(job)
         report = progress if callable(progress) else stack.enter_context(progress_bar()) if progress else lambda _: None
         cluster: Any
         if local:
@@ -107,16 +120,21 @@ def train(
 
             cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory, tls))
         # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
-        trained = Driver(job, cluster, state, report, None if local else stall_seconds, evaluation, eval_steps).run(
-            given
-        )
+        stall = None if local else stall_seconds
+        trained = Driver(job, cluster, state, report, stall, evaluation, eval_steps, saves).run(given)
     # The Scope is to be as if the startup Program had run there, for Programs that use more than training does.
     started = {name for op in startup.main.ops for name in op.writes if startup.main.vars[name].persistable}
     for name, value in (
         run_startup(job, [n for n in started - trained.keys() if scope.get(n) is None]) | trained
     ).items():
         scope.put(name, value)
-    return Result(state.losses, state.examples, state.seconds, state.evaluations)
+    return Result(state.losses, state.examples, state.seconds, state.evaluations, state.best_step)
+
+
+def _starting_values(job: Job, scope: Scope, warm_start: str | os.PathLike[str] | None) -> dict[str, Any]:
+    warm = {} if warm_start is None else warm_values(warm_start, job.split.state)
+    rest = ((var, scope.get(name)) for name, var in job.split.state.items() if name not in warm)
+    return warm | {var.name: _checked(var, value) for var, value in rest if value is not None}
 
 
 def _evaluation(program: Program, data: Any, metrics: Mapping[str, Any]) -> Evaluation:
@@ -124,10 +142,16 @@ def _evaluation(program: Program, data: Any, metrics: Mapping[str, Any]) -> Eval
         if not isinstance(metric, RowMetric | Variable):
             raise TypeError(f"the metric {name!r} must be a Variable or come from fluid.evaluation, but is {metric!r}")
     named = {name: metric.name if isinstance(metric, Variable) else metric for name, metric in metrics.items()}
-    return Evaluation(program.ir, _as_source(data), named)
+    return Evaluation(program.ir, _as_source(data, program), named)
 
 
-def _as_source(data: Any) -> Source:
+def _as_source(data: Any, program: Program) -> Source:
+    if hasattr(data, "to_arrow_refs"):  # a ray.data.Dataset
+        from psfluid.cluster.ray_data import RayDataSource
+
+        computed = {name for op in program.ir.main.ops for name in op.writes}
+        inputs = {name: var for name, var in program.ir.main.vars.items() if name not in computed}
+        return RayDataSource(data, {name: var.type for name, var in inputs.items() if not var.persistable})
     source = data.source() if hasattr(data, "source") else data
     if not callable(source):
         kinds = "a file source, a Dataset, or a function (rank, trainers, epoch) that gives feed dicts"

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from psfluid.cli import launch, predict, run, train
+from psfluid.cli import inspect, launch, predict, run, train
 from psfluid.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(cls=train.ListsOfFiles)(train.train)
 app.command()(predict.predict)
+app.command()(inspect.inspect)
 app.command(context_settings=run.SETTINGS)(run.run)
 app.command(context_settings=run.SETTINGS)(launch.launch)
 

@@ -1,24 +1,36 @@
 """Seeing a job through, on a cluster that has been started."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from psfluid.cluster import transfer
+from psfluid.cluster.checkpoints import Checkpoints
 from psfluid.cluster.cluster import Cluster
 from psfluid.cluster.evaluation import Evaluation
+from psfluid.cluster.positions import Bookmark
 from psfluid.cluster.progress import Progress
+from psfluid.cluster.saving import Saving
 from psfluid.ir.types import Kind
 from psfluid.ps.client import Client
 from psfluid.ps.job import Job
 from psfluid.ps.protocol import COUNT, DRIVER, ROWS, under
+from psfluid.ps.store.checkpoint import LOSSES, Checkpoint
 from psfluid.tables.ledger import LEDGER
+
+_log = logging.getLogger(__name__)
 
 
 class Driver:
-    """Loads the servers, runs the epochs, and keeps `progress` up to date."""
+    """Loads the servers, runs the epochs, and keeps `progress` up to date.
+
+    It needs servers and trainers that are freshly started, and begins at the newest good one of `checkpoints`.
+    """
 
     def __init__(
         self,
@@ -29,6 +41,7 @@ class Driver:
         stall_seconds: float | None,
         evaluation: Evaluation | None = None,
         eval_steps: int | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         self._evaluation, self._eval_steps = evaluation, eval_steps
         self._job, self._cluster, self._client = job, cluster, Client(job, cluster.dial, DRIVER)
@@ -38,42 +51,125 @@ class Driver:
             for name in job.split.tables
             if job.split.state[name].parameter and job.split.state[name].type.kind is Kind.TABLE
         ]
+        self._checkpoints, self._stopping = checkpoints, checkpoints.stopping if checkpoints else None
+        self._saving = Saving(checkpoints, self._client, progress) if checkpoints else None
+        self._durable = bool(checkpoints and checkpoints.durable)
+        self._must_stop = False
+        # Where this cluster set out. Its servers count steps and examples from there.
+        self._bookmark, self._steps_before, self._examples_before = Bookmark(0, ()), 0, 0
         self._first: tuple[float, int] | None = None  # the time and the examples when a step was first seen
         self._began = self._last_step_at = time.monotonic()
 
     def run(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Train from the `given` values, and return the trained state."""
+        """Train from a checkpoint, or else from the `given` values, and return the trained state."""
+        progress = self._progress
         with closing(self._client):
-            transfer.load(self._client, given)
+            resumed = self._start(given)
             if self._evaluation:
                 self._cluster.call("prepare", self._evaluation)
-            self._began = time.monotonic()
-            for epoch in range(self._progress.epochs):
-                self._progress.epoch = epoch
-                while not self._stretch():
+            self._began, epoch, ended = time.monotonic(), self._bookmark.epoch, True
+            if resumed and self._is_done(epoch):
+                _log.warning(
+                    "The job in %s has finished, at step %d: nothing is trained", resumed.directory, self._step
+                )
+            while not self._is_done(epoch):
+                progress.epoch, before = epoch, self._step
+                ended = self._stretch()
+                epoch += ended
+                is_last = epoch == progress.epochs
+                evaluated = (_crossed(before, self._step, self._eval_steps) or is_last) if self._eval_steps else ended
+                if evaluated:
                     self._evaluate()
-                if not self._eval_steps:
-                    self._evaluate()
+                self._save(before, ended, held=self._is_done(epoch) or self._must_stop)
+                if self._must_stop:
+                    if self._saving:
+                        self._saving.wait()
+                    raise KeyboardInterrupt
             self._evaluate()
             self._cluster.call("finish")
-            return transfer.collect(self._client)
+            return self._result()
+
+    def stop(self) -> None:
+        """Make `run` pause, save if the job has a checkpoint_dir, and raise KeyboardInterrupt. It only sets a flag."""
+        self._must_stop = True
+
+    @property
+    def _step(self) -> int:
+        return len(self._progress.losses)
+
+    def _start(self, given: Mapping[str, Any]) -> Checkpoint | None:
+        """Take the servers, the trainers and the progress to the newest checkpoint, or to the beginning."""
+        progress = self._progress
+        checkpoint, values = (self._checkpoints and self._checkpoints.newest()) or (None, given)
+        progress.losses, progress.evaluations = [], {}
+        if checkpoint:
+            record = checkpoint.record
+            _log.info("Resuming from step %d, in %s", record.step, checkpoint.directory)
+            self._bookmark = Bookmark.of(record, self._job.shape.trainers)
+            self._steps_before, self._examples_before = record.step, record.examples
+            progress.losses, progress.evaluations = (
+                np.asarray(checkpoint.load(LOSSES)).tolist(),
+                dict(record.evaluations),
+            )
+            self._cluster.call("resume", self._bookmark)
+        progress.epoch, progress.examples = (
+            max(0, min(self._bookmark.epoch, progress.epochs - 1)),
+            self._examples_before,
+        )
+        transfer.load(self._client, values)
+        if self._saving:
+            self._saving.start(checkpoint)
+        return checkpoint
+
+    def _is_done(self, epoch: int) -> bool:
+        stopped = self._stopping is not None and self._stopping.is_due(self._progress.evaluations)
+        return stopped or epoch >= self._progress.epochs
 
     def _stretch(self) -> bool:
-        """Train up to the next evaluation, or to the end of the epoch. Returns whether that has come."""
-        step, every = len(self._progress.losses), self._eval_steps
+        """Train up to the next evaluation or checkpoint, or to the end of the epoch. Returns whether that has come."""
+        periods = filter(None, [self._eval_steps, self._checkpoints and self._checkpoints.every])
+        pause_at = min(((self._step // every + 1) * every for every in periods), default=math.inf)
         self._last_step_at = time.monotonic()
-        self._poll(pause_at=(step // every + 1) * every if every else math.inf)
-        ended = all(self._cluster.call("train", self._progress.epoch, poll=self._poll))
+        self._poll(pause_at=pause_at - self._steps_before)
+        ended = all(self._cluster.call("train", self._progress.epoch, poll=self._watch))
         self._poll()
-        if ended and every and len(self._progress.losses) // every > step // every:
-            self._evaluate()
         return ended
 
+    def _watch(self) -> None:
+        if self._saving:
+            self._saving.poll()
+        if self._must_stop or (self._saving and self._saving.is_due()):
+            self._poll(pause_at=0)
+        else:
+            self._poll()
+
+    def _save(self, before: int, ended: bool, held: bool) -> None:
+        """Take a checkpoint, if one is called for after the stretch from step `before`. If `held`, wait for it."""
+        if self._saving is None or self._checkpoints is None:
+            return
+        is_best = self._stopping is not None and self._stopping.best_step(self._progress.evaluations) == self._step
+        is_due = held or self._saving.is_due() or _crossed(before, self._step, self._checkpoints.every)
+        if (is_due and self._durable) or (is_best and not held):
+            standings, source = self._cluster.call("standing"), self._checkpoints.source
+            self._saving.cut(self._bookmark.moved(source, self._progress.epoch, ended, standings), held)
+
     def _evaluate(self) -> None:
-        step = len(self._progress.losses)
-        if self._evaluation and step not in self._progress.evaluations:
-            self._progress.evaluations[step] = self._evaluation.run(self._cluster.call)
+        if self._evaluation and self._step not in self._progress.evaluations:
+            self._progress.evaluations[self._step] = self._evaluation.run(self._cluster.call)
             self._report(self._progress)
+
+    def _result(self) -> dict[str, Any]:
+        if self._saving is None or self._checkpoints is None:
+            return transfer.collect(self._client)
+        self._saving.wait()
+        best = self._checkpoints.best(self._progress.evaluations, self._step)
+        if self._stopping:
+            self._progress.best_step = best.record.step if best else self._step
+        kept = self._checkpoints.archive.kept
+        checkpoint = best or next((one for one in kept[:1] if one.record.step == self._step), None)
+        if checkpoint and not checkpoint.fits_in_memory():
+            return self._checkpoints.archive.compacted(checkpoint).values()
+        return best.values() if best else transfer.collect(self._client)
 
     def _poll(self, **orders: float) -> None:
         replies, now, progress = self._client.ask("status", numbers=orders).replies, time.monotonic(), self._progress
@@ -84,9 +180,9 @@ class Driver:
                 progress.turnover[name] = {key: sum(int(part[key]) for part in counts) for key in counts[0]}
         if len(status.tensors["losses"]):
             progress.losses += status.tensors["losses"].tolist()
-            progress.examples, self._last_step_at = int(status.numbers["examples"]), now
+            progress.examples, self._last_step_at = self._examples_before + int(status.numbers["examples"]), now
             # The first step also compiles, so it is left out of the rate once there is another.
-            start, before = self._first or (self._began, 0)
+            start, before = self._first or (self._began, self._examples_before)
             self._first = self._first or (now, progress.examples)
             progress.seconds, progress.examples_per_second = (
                 now - self._began,
@@ -99,3 +195,8 @@ class Driver:
                 "If a batch can take that long, raise stall_seconds"
             )
         self._report(progress)
+
+
+def _crossed(before: int, step: int, every: int | None) -> bool:
+    """Whether a multiple of `every` lies after `before`, up to `step`."""
+    return every is not None and every > 0 and step // every > before // every

@@ -64,8 +64,8 @@ def _give_way() -> None:
 def _in_turns(data: Source) -> Source:
     """Give way before each batch, or in async mode the first trainer would finish before the second began."""
 
-    def source(rank: int, trainers: int, epoch: int) -> Any:
-        for batch in data(rank, trainers, epoch):
+    def source(rank: int, trainers: int, epoch: int, *position: Any) -> Any:
+        for batch in data(rank, trainers, epoch, *position):
             yield batch
             _give_way()
 

@@ -26,6 +26,7 @@ class Progress:
     # For each one with a policy: the ids that are "waiting", and the rows "admitted", "expired" and "evicted" so far.
     turnover: dict[str, dict[str, int]] = field(default_factory=dict)
     evaluations: dict[int, dict[str, float]] = field(default_factory=dict)  # the metrics, by step
+    best_step: int | None = None  # once a job with early stopping has ended, the step whose state it gives
 
     @property
     def seconds_left(self) -> float | None:

@@ -3,10 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 
+from psfluid.cluster import fingerprints
 from psfluid.cluster.evaluation import Evaluation, Measurements
+from psfluid.cluster.positions import Bookmark, Standing
 from psfluid.ps.client import Dial
 from psfluid.ps.geo import GeoWorker
 from psfluid.ps.job import Job
@@ -23,21 +26,45 @@ class TrainerLoop:
         self._epoch = -1
         self._batches: Iterator[Feed] = iter(())
         self._upcoming: list[Feed] = []
+        self._taken, self._first_digest = 0, ""  # of this epoch's batches
 
     def train(self, epoch: int) -> bool:
         """Train until this trainer's epoch ends or the servers ask for a pause. Returns whether it has ended."""
         worker = self.worker
         if epoch != self._epoch:
-            self._epoch, self._batches = epoch, batches_of(self._data, worker.rank, worker.job.shape.trainers, epoch)
-            self._upcoming = self._read()
+            self._open(epoch)
         worker.begin(self._upcoming)
         while self._upcoming and not worker.paused:
             for feed in self._upcoming:
                 worker.compute(feed)
+            self._taken += len(self._upcoming)
             self._upcoming = self._read()
             worker.push(self._upcoming)
         worker.rest()
         return not self._upcoming
+
+    def standing(self) -> Standing:
+        """Where this trainer is, for a checkpoint."""
+        return Standing(self.worker.steps, self._taken, self._digest())
+
+    def resume(self, bookmark: Bookmark) -> None:
+        """Go to where the job was at a checkpoint."""
+        rank = self.worker.rank
+        self.worker.steps = bookmark.steps[rank]
+        if bookmark.position is not None:
+            self._open(bookmark.epoch, bookmark.position)
+        elif bookmark.replay is not None:
+            batches, digest = bookmark.replay[rank]
+            self._open(bookmark.epoch)
+            self._batches = itertools.chain(self._upcoming, self._batches)
+            self._taken = sum(1 for _ in itertools.islice(self._batches, batches))
+            self._upcoming = self._read()
+            if (self._taken, self._digest()) != (batches, digest):
+                raise ValueError(
+                    f"the data gives trainer {rank} other batches in epoch {bookmark.epoch} than it did before the "
+                    "checkpoint, so the job cannot resume. Seed its shuffling from (rank, epoch). To read new data "
+                    "from its start, pass the checkpoint as warm_start"
+                )
 
     def prepare(self, evaluation: Evaluation) -> None:
         self._evaluation = evaluation
@@ -53,15 +80,24 @@ class TrainerLoop:
     def finish(self) -> None:
         self.worker.leave()
 
+    def _open(self, epoch: int, *position: np.ndarray) -> None:
+        job = self.worker.job
+        self._batches = batches_of(self._data, self.worker.rank, job.shape.trainers, epoch, *position)
+        self._epoch, self._taken, self._upcoming = epoch, 0, self._read()
+        self._first_digest = fingerprints.of_batches(self._upcoming[:1]) if job.checkpoint_dir else ""
+
+    def _digest(self) -> str:
+        return self._first_digest + fingerprints.of_batches(self._upcoming[:1])
+
     def _read(self) -> list[Feed]:
         count = self.worker.batches_per_push
         batches = itertools.islice(self._batches, count)
         return list(batches if count == 1 else map(deepcopy, batches))  # a reader may reuse its arrays
 
 
-def batches_of(source: Source, rank: int, trainers: int, epoch: int) -> Iterator[Feed]:
+def batches_of(source: Source, rank: int, trainers: int, epoch: int, *position: Any) -> Iterator[Feed]:
     """A source's batches, each checked to be a feed."""
-    for batch in source(rank, trainers, epoch):
+    for batch in source(rank, trainers, epoch, *position):
         if not isinstance(batch, Mapping):
             raise TypeError(f"data must give dicts from names to arrays, but gave a {type(batch).__name__}")
         yield batch

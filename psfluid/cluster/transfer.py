@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import SelectedRows
-from psfluid.ir.types import Kind, as_dims
 from psfluid.kernels.device import to_host
 from psfluid.ops.values import plain
 from psfluid.ps import store
@@ -18,12 +17,9 @@ from psfluid.ps.cuts import Rows
 from psfluid.ps.protocol import NUMBER, ROWS, under
 from psfluid.ps.remote import RemoteTable
 from psfluid.ps.starting import hash_tables
+from psfluid.ps.store.checkpoint import filled, has_room
 from psfluid.tables.ledger import LEDGER
-from psfluid.tables.memory import limits
 from psfluid.tables.table import Bookkeeping, Table, spans
-
-MEMORY_SHARE = 0.5
-"""Tables that would take more of the caller's free memory than this stay on disk."""
 
 
 def load(client: Client, values: Mapping[str, Any]) -> None:
@@ -37,7 +33,7 @@ def load(client: Client, values: Mapping[str, Any]) -> None:
             for ids, rows in _chunks(value):
                 client.ask("load", {name: SelectedRows(ids, rows, cut.height)})
         else:
-            whole = value.read(np.arange(value.height or 0)) if isinstance(value, Table) else to_host(plain(value))
+            whole = filled(value, None) if isinstance(value, Table) else to_host(plain(value))
             client.ask("load", {name: whole})
 
 
@@ -60,26 +56,15 @@ def collect(client: Client) -> dict[str, Any]:
     ledgers = {name + LEDGER: RemoteTable(client, name + LEDGER) for name in numbers}
     everything = (tables | ledgers).items()
     size = sum(reply.numbers[ROWS + n] * (t.dim * t.dtype.itemsize + 8) for reply in replies for n, t in everything)
-    if size > MEMORY_SHARE * min(allowed - used for used, allowed in limits()):
+    if not has_room(size):
         values |= _mapped(tables | ledgers)
         for name, found in numbers.items():
             values[name].bookkeeping = Bookkeeping(values.pop(name + LEDGER), found)
         return values
-    values |= hash_tables(client.job)
-    for name in tables:
-        type = split.state[name].type
-        if type.kind is not Kind.TABLE:
-            values[name] = np.empty(as_dims(type.shape), type.dtype)
-        for ids, rows in client.chunks(name):
-            if type.kind is Kind.TABLE:
-                values[name].write(ids, rows)
-            else:
-                values[name][ids] = rows
     for name, found in numbers.items():
-        ledger = values[name].store.resume(found)
-        for ids, records in client.chunks(name + LEDGER):
-            ledger.write(ids, records)
-    return values
+        tables[name].bookkeeping = Bookkeeping(ledgers[name + LEDGER], found)
+    hashed = hash_tables(client.job)
+    return values | {name: filled(table, hashed.get(name)) for name, table in tables.items()}
 
 
 def _mapped(tables: Mapping[str, Table]) -> dict[str, Any]:

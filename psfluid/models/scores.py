@@ -12,7 +12,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from psfluid.models.model import SCORE, Model
-from psfluid.ps.store.manifest import MANIFEST, read_manifest
+from psfluid.ps.store import Stored
+from psfluid.ps.store.manifest import MANIFEST
 
 
 def write_scores(batches: Iterable[np.ndarray], file: BinaryIO) -> int:
@@ -31,7 +32,7 @@ def write_scores(batches: Iterable[np.ndarray], file: BinaryIO) -> int:
 def predict_to_file(directory: Path, files: Sequence[Path], output: Path) -> int:
     """Score `files` with the model in `directory`. `output` appears, or is replaced, only once it is complete."""
     model = Model.load(directory)
-    stored = [directory / file.path for file in read_manifest(directory).files()]
+    stored = [directory / file.path for file in Stored(directory).manifest.files()]
     for path in (*files, directory / MANIFEST, *stored):
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"the scores would overwrite {path}, which is an input: choose another output")

@@ -16,6 +16,7 @@ from psfluid.passes.split import Merge
 from psfluid.ps.cuts import Rows
 from psfluid.ps.message import Message
 from psfluid.ps.protocol import DRIVER, IDS, NUMBER, SIDE_LINE, VALUE, VECTOR, WANT
+from psfluid.ps.saving import Order
 from psfluid.ps.shard import Shard
 from psfluid.tables.buckets import BUCKETS, buckets_of
 from psfluid.tables.ledger import LEDGER
@@ -57,6 +58,7 @@ VERBS = {
     "dump": Verb(tuple(Role)),
     "load": Verb((Role.MANAGER,), (VALUE, IDS)),
     "status": Verb((Role.MANAGER,)),
+    "save": Verb((Role.MANAGER,)),
 }
 
 
@@ -218,6 +220,10 @@ class Checker:
             return {"weight": (0, _EXACT, False), "examples": (0, _EXACT, True), **loss}
         if kind == "status":
             return {"pause_at": (0, math.inf, False)} if names else {}
+        if kind == "save":
+            if not self._shard.job.checkpoint_dir:
+                raise ValueError("this job has no checkpoint_dir")
+            return {"order": (0, max(Order), True), "save": (0, _EXACT, True)}
         if kind == "dump":  # -1 is the whole part, which a hash table lacks; any other is a row to start at
             return {
                 name: (0 if types[name].kind is Kind.TABLE else -1, _EXACT if self._is_table(name) else -1, True)

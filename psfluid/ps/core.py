@@ -16,6 +16,7 @@ from psfluid.ps.job import Job
 from psfluid.ps.message import Message
 from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
 from psfluid.ps.rules import Apply, Effect, Part
+from psfluid.ps.saving import Order, Saver
 from psfluid.ps.shard import Shard
 
 Replies = Iterator[tuple[int, Message]]
@@ -28,9 +29,10 @@ class Core:
     consistent cut: that is when epochs end, and when the driver evaluates and saves.
     """
 
-    def __init__(self, job: Job, index: int) -> None:
+    def __init__(self, job: Job, index: int, threaded: bool = True) -> None:
+        """Unless `threaded`, not even a checkpoint is written by a thread, but by calls of `saver.advance`."""
         self.job, self.shard, self.rule = job, Shard(job, index), job.shape.rule()
-        self.checker = Checker(self.shard)
+        self.checker, self.saver = Checker(self.shard), Saver(self.shard, threaded)
         self.step, self.examples = 0, 0
         self.present = set(range(job.shape.trainers))  # the trainers that have not left for good
         self.rule.start(self.present)
@@ -58,6 +60,8 @@ class Core:
         return getattr(self, f"_on_{message.kind}")(peer, message)
 
     def lost(self, peer: int) -> Replies:
+        if peer == DRIVER:  # no one is left to write the manifest
+            self.saver.cancel()
         if peer in self.present and not self._failure:
             self._failure = f"trainer {peer} is gone"
             waiting = [*self._pushes, *self._resting, *(rank + SIDE_LINE for rank in self._joins)]
@@ -121,6 +125,9 @@ class Core:
             else:
                 tensors[IDS + name], tensors[VALUE + name] = self.shard.chunk(name, int(start))
         yield peer, Message("state", self.step, tensors=tensors)
+
+    def _on_save(self, peer: int, message: Message) -> Replies:
+        yield peer, self.saver.handle(Order(int(message.numbers["order"])), int(message.numbers["save"]))
 
     def _on_status(self, peer: int, message: Message) -> Replies:
         self._pause_at = message.numbers.get("pause_at", self._pause_at)

@@ -63,7 +63,10 @@ class Rows:
 
     def ids(self, server: int, start: int, stop: int) -> np.ndarray:
         """The ids of some rows of a server's part of a sized table."""
-        groups = np.arange(start, stop)
+        return self.ids_of(server, np.arange(start, stop))
+
+    def ids_of(self, server: int, groups: np.ndarray) -> np.ndarray:
+        """The ids that `local` turned into these."""
         return groups * self.servers + (server - buckets_of(groups)) % self.servers
 
     def local_shape(self, server: int) -> tuple[int | None, int]:

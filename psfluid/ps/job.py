@@ -61,6 +61,7 @@ class Job:
     seed: int  # the startup Program's, and never 0, since all servers must draw the same numbers
     given: frozenset[str] = frozenset()  # the state that will be loaded, and so needs no starting value
     unseen: dict[str, Distribution] = field(default_factory=dict)  # a given hash table's values for new rows
+    checkpoint_dir: str = ""  # the one place where the servers write
 
     @cached_property
     def types(self) -> dict[str, VarType]:

@@ -11,6 +11,7 @@
 | join | a trainer's side line | a vector | its sum over the trainers that have data |
 | load, dump | the driver | state, or some of a table | at once |
 | status | the driver | whether, or at which step, trainers are to pause | progress, and the losses since the last |
+| save | the driver | a `saving.Order`, and a number for its files | `saving`, or `saved` with a report in JSON |
 """
 
 from collections.abc import Mapping

@@ -63,6 +63,11 @@ class Ledger(Table):
         return {**asdict(self.policy), "clock": self.clock}
 
     @property
+    def slots(self) -> tuple[Slots, Slots]:
+        """The ids that have a row, and those that wait for one."""
+        return self._rows.slots, self._waiting.slots
+
+    @property
     def counts(self) -> Mapping[str, int]:
         """How many ids wait now, and how many rows were admitted, expired and evicted here. Servers' counts add up."""
         return {"waiting": self._waiting.slots.size, **self._totals}

@@ -45,6 +45,11 @@ class MappedTable(Table):
         """Yield every stored (ids, rows), in ascending order of id, as read-only views."""
         return map(self._open, range(len(self._chunks)))
 
+    def verify(self) -> None:
+        """Open every chunk now."""
+        for index in range(len(self._chunks)):
+            self._open(index)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy must not inherit addresses that it does not keep alive.
         return MappedTable, (self.dim, self.dtype, self.height, self._chunks)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import psfluid as fluid
-from psfluid.cluster import transfer
+from psfluid.ps.store import checkpoint
 from psfluid.tables.mapped import MappedTable
 from support.device import StrictPlace
 from support.distributed import (
@@ -123,7 +123,7 @@ def test_trainers_on_a_device():
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_a_second_job_goes_on_from_the_scope_on_another_cluster(height, on_disk, monkeypatch):
     if on_disk:
-        monkeypatch.setattr(transfer, "MEMORY_SHARE", 0)
+        monkeypatch.setattr(checkpoint, "MEMORY_SHARE", 0)
     loss, batches = trained(layers.mean(click_model(height))), click_batches(*UNEVEN, height=height)
     fluid.default_startup_program().random_seed = 5
     for pservers in (3, 2):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import psfluid as fluid
-from psfluid.cluster import transfer
 from psfluid.ps.message import ServerError
+from psfluid.ps.store import checkpoint
 from psfluid.tables import memory
 from psfluid.tables.mapped import MappedTable
 from support.distributed import assert_equals_one_process, assert_same_state, on_cluster, source_of, state_of
@@ -100,7 +100,7 @@ def test_in_geo_mode_an_exchange_is_one_sighting_for_weights_and_state_alike():
 def test_a_second_job_goes_on_where_the_first_stopped(on_disk, monkeypatch):
     loss, data, whole, halves = model(**ALL), batches(8, 8), fluid.Scope(), fluid.Scope()
     fluid.train(loss, source_of(data), scope=whole, local=True)
-    monkeypatch.setattr(transfer, "MEMORY_SHARE", 0 if on_disk else 0.5)
+    monkeypatch.setattr(checkpoint, "MEMORY_SHARE", 0 if on_disk else 0.5)
     fluid.train(loss, source_of([part[:5] for part in data]), scope=halves, pservers=3, local=True)
     assert isinstance(halves.get("table"), MappedTable) == on_disk
     fluid.train(loss, source_of([part[5:] for part in data]), scope=halves, pservers=2, local=True)

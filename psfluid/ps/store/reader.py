@@ -1,30 +1,42 @@
 """Opens a stored model, and lets no byte out before its checksum has matched."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from psfluid.ps.store import columns
-from psfluid.ps.store.manifest import Chunk, File, StoreError, Variable, read_manifest
+from psfluid.ps.store.folders import Folder, Location, folder_at
+from psfluid.ps.store.manifest import MANIFEST, Chunk, File, Manifest, StoreError, Variable, parse_manifest
 from psfluid.tables.mapped import MappedChunk, MappedTable
+from psfluid.tables.patched import Patch, PatchedTable
+
+
+def read_manifest(folder: Folder, path: str = MANIFEST) -> Manifest:
+    """Read and validate a manifest."""
+    try:
+        if not folder.exists(path):
+            raise StoreError(f"{folder.name()} holds no saved model: there is no file {folder.name(path)}")
+        return parse_manifest(folder.read(path), folder.name(path))
+    except OSError as error:
+        raise StoreError(f"{folder.name(path)} cannot be read: {error.strerror or error}") from error
 
 
 class Stored:
     """The model saved in `directory`. Any fault in its files raises a StoreError that names the file."""
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self.directory = Path(directory).resolve()
-        manifest = read_manifest(self.directory)
-        self.variables: Mapping[str, Variable] = manifest.variables
-        self.attachments: Mapping[str, File] = manifest.attachments
+    def __init__(self, directory: Location, manifest: str = MANIFEST) -> None:
+        self.folder = folder_at(directory)
+        self.directory = self.folder.name()
+        self.manifest = read_manifest(self.folder, manifest)
+        self.variables: Mapping[str, Variable] = self.manifest.variables
+        self.attachments: Mapping[str, File] = self.manifest.attachments
 
-    def load(self, name: str) -> np.ndarray | MappedTable:
+    def load(self, name: str) -> np.ndarray | MappedTable | PatchedTable:
         """Return a tensor, read into memory, or a table, of which no row is read yet."""
         if name not in self.variables:
             raise KeyError(f"the model in {self.directory} has no variable {name!r}")
@@ -35,21 +47,21 @@ class Stored:
         """Return the bytes that were attached under `name`."""
         if name not in self.attachments:
             raise KeyError(f"the model in {self.directory} has no attachment {name!r}")
-        with _MappedFile(self.directory, self.attachments[name]).verified() as data:
+        with _MappedFile(self.folder, self.attachments[name]).verified() as data:
             return data.to_pybytes()
 
     def verify(self) -> None:
         """Check every file, one at a time."""
         for variable in self.variables.values():
             read = _rows if variable.is_table else _values
-            for chunk in variable.chunks:
-                read(_MappedFile(self.directory, chunk.file), variable, chunk)
+            for chunk in variable.chunks + variable.patches:
+                read(_MappedFile(self.folder, chunk.file), variable, chunk)
         for name in self.attachments:
             self.attachment(name)
 
     def _tensor(self, variable: Variable) -> np.ndarray:
         # Mapping checks the sizes, so no memory is taken for values that are not there.
-        files = [_MappedFile(self.directory, chunk.file) for chunk in reversed(variable.chunks)]
+        files = [_MappedFile(self.folder, chunk.file) for chunk in reversed(variable.chunks)]
         tensor = np.empty(variable.shape, variable.dtype)
         unfilled = tensor.reshape(-1)
         for chunk in variable.chunks:
@@ -57,28 +69,27 @@ class Stored:
             unfilled = unfilled[chunk.count :]
         return tensor
 
-    def _table(self, variable: Variable) -> MappedTable:
+    def _table(self, variable: Variable) -> MappedTable | PatchedTable:
         # Mapping every chunk now reads nothing, and keeps the table whole if the model is later overwritten.
-        chunks = [
-            MappedChunk(chunk.first_id or 0, partial(_rows, _MappedFile(self.directory, chunk.file), variable, chunk))
-            for chunk in variable.chunks
+        patches: list[Any] = [
+            (chunk.first_id, chunk.last_id, partial(_rows, _MappedFile(self.folder, chunk.file), variable, chunk))
+            for chunk in variable.chunks + variable.patches
         ]
         height, dim = variable.shape
-        return MappedTable(dim, variable.dtype, height, chunks)
+        if variable.patches:
+            return PatchedTable(dim, variable.dtype, height, [Patch(*patch) for patch in patches])
+        return MappedTable(dim, variable.dtype, height, [MappedChunk(first, open) for first, _, open in patches])
 
 
 class _MappedFile:
-    """One file of the right size, mapped into memory. Unlike Python's mmap, Arrow's holds no file descriptor."""
+    """One file of the right size, mapped into memory."""
 
-    def __init__(self, directory: Path, file: File) -> None:
-        self._path, self._sha256 = directory / file.path, file.sha256
+    def __init__(self, folder: Folder, file: File) -> None:
+        self._path, self._sha256 = folder.name(file.path), file.sha256
         try:
-            if not self._path.is_file():
+            if not folder.exists(file.path):
                 raise StoreError(f"{self._path} is missing")
-            if not self._path.resolve().is_relative_to(directory):
-                raise StoreError(f"{self._path} is a link that leads out of {directory}")
-            with pa.memory_map(os.fsencode(self._path)) as source:
-                self._data = source.read_buffer()
+            self._data = folder.map(file.path)
         except OSError as error:
             raise StoreError(f"{self._path} cannot be read: {error}") from error
         if self._data.size != file.size:
@@ -100,9 +111,9 @@ def _values(file: _MappedFile, tensor: Variable, chunk: Chunk) -> np.ndarray:
         return columns.decode(data, "value", tensor.dtype, (chunk.count,))
 
 
-def _rows(file: _MappedFile, table: Variable, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+def _rows(file: _MappedFile, table: Variable, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:
     with file.verified() as data:
         ids = columns.decode(data, "id", np.dtype(np.int64), (chunk.count,))
         if (ids[0], ids[-1]) != (chunk.first_id, chunk.last_id) or (ids[1:] <= ids[:-1]).any():
             raise ValueError(f"its ids do not ascend from {chunk.first_id} to {chunk.last_id}")
-        return ids, columns.decode(data, "row", table.dtype, (chunk.count, table.shape[1]))
+        return ids, None if chunk.drops else columns.decode(data, "row", table.dtype, (chunk.count, table.shape[1]))

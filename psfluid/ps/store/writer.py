@@ -1,25 +1,23 @@
 """Saves a model: new files first, in a folder of their own, and then the manifest, in one rename."""
 
 import fcntl
-import hashlib
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
-from psfluid.ps.store import columns
-from psfluid.ps.store.manifest import DTYPES, MANIFEST, Chunk, File, Manifest, StoreError, Variable, read_manifest
+from psfluid.ps.store.chunks import CHUNK_BYTES, ChunkWriter
+from psfluid.ps.store.folders import Disk, sync_directory, write_durably
+from psfluid.ps.store.manifest import DTYPES, MANIFEST, Chunk, Manifest, StoreError, Variable
+from psfluid.ps.store.reader import read_manifest
 from psfluid.ps.store.sorting import sorted_chunks
 from psfluid.tables.table import Table
-
-# Small enough to verify in a blink when first touched, and large enough that Linux can map 2 TB of them at once.
-CHUNK_BYTES = 32 << 20
 
 
 def check_writable(directory: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -58,7 +56,7 @@ def save(
     with _Draft(Path(directory).resolve(), chunk_bytes).removed_on_failure() as draft:
         manifest = Manifest(
             {name: draft.add_variable(name, value) for name, value in variables.items()},
-            {name: draft.add_file(memoryview(data), "bin") for name, data in attachments.items()},
+            {name: draft.writer.file(data) for name, data in attachments.items()},
         )
         draft.publish(manifest, overwrite)
 
@@ -67,9 +65,11 @@ class _Draft:
     """The files of one save, which no reader sees until they are published."""
 
     def __init__(self, directory: Path, chunk_bytes: int) -> None:
-        self._directory, self._chunk_bytes = directory, chunk_bytes
+        self._directory = directory
         self._folder = directory / f"data-{secrets.token_hex(8)}"
-        self._numbers = count()
+        self.writer = ChunkWriter(
+            lambda path, data: write_durably(directory / path, data), f"{self._folder.name}/", chunk_bytes
+        )
         self._staged = False
 
     @contextmanager
@@ -79,7 +79,7 @@ class _Draft:
         try:
             self._folder.mkdir(parents=True)
             for path in made:
-                _sync_directory(path.parent)
+                sync_directory(path.parent)
             yield self
         except BaseException:
             # Ask the disk, since Ctrl-C can land between the rename and any flag that would record it.
@@ -94,7 +94,7 @@ class _Draft:
         """Write a variable's chunks."""
         dtype = DTYPES[value.dtype.name]
         if not isinstance(value, Table):
-            return Variable(dtype, value.shape, False, tuple(self._add_tensor(np.asarray(value), dtype)))
+            return Variable(dtype, value.shape, False, tuple(self.writer.tensor(np.asarray(value))))
         try:
             shape = (None if value.height is None else int(value.height), int(value.dim))
             return Variable(dtype, shape, True, tuple(self._add_table(value)))
@@ -102,64 +102,29 @@ class _Draft:
             error.add_note(f"while saving the table {name!r}")
             raise
 
-    def add_file(self, data: memoryview, suffix: str) -> File:
-        """Write one file durably."""
-        path = f"{self._folder.name}/{next(self._numbers):06}.{suffix}"
-        _write(self._directory / path, data)
-        return File(path, data.nbytes, hashlib.sha256(data).hexdigest())
-
     def publish(self, manifest: Manifest, overwrite: bool) -> None:
         """Make `manifest` the directory's model, and then remove the files of the one before."""
-        _write(self._folder / MANIFEST, manifest.encode())
+        write_durably(self._folder / MANIFEST, manifest.encode())
         self._staged = True
-        _sync_directory(self._folder)
+        sync_directory(self._folder)
         with _open_directory(self._directory) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)  # another save may have finished, or be finishing, by now
             check_writable(self._directory, overwrite)
             try:
-                old_files = read_manifest(self._directory).files()
+                old_files = read_manifest(Disk(self._directory)).files()
             except StoreError:
                 old_files = []
             os.replace(self._folder / MANIFEST, self._directory / MANIFEST)
             os.fsync(descriptor)
         with suppress(OSError):
             self._folder.rmdir()  # succeeds only for a model without any file
-        _remove([self._directory / file.path for file in old_files])
-
-    def _add_tensor(self, tensor: np.ndarray, dtype: np.dtype) -> Iterator[Chunk]:
-        values = tensor.reshape(-1) if tensor.flags.c_contiguous else tensor.flat  # neither copies the whole
-        length = max(1, self._chunk_bytes // dtype.itemsize)
-        for start in range(0, tensor.size, length):
-            piece = values[start : start + length].astype(dtype, copy=False)
-            yield Chunk(self._add_columns(value=piece), len(piece))
+        Disk(self._directory).remove([file.path for file in old_files])
 
     def _add_table(self, table: Table) -> Iterator[Chunk]:
         # Beside the model, because the system's temporary directory may be small or in memory.
         with tempfile.TemporaryFile(dir=self._folder) as scratch:
-            for records in sorted_chunks(table, self._chunk_bytes, scratch):
-                ids = records["id"]
-                yield Chunk(self._add_columns(id=ids, row=records["row"]), len(ids), int(ids[0]), int(ids[-1]))
-
-    def _add_columns(self, **arrays: np.ndarray) -> File:
-        return self.add_file(memoryview(columns.encode(arrays)), "arrow")
-
-
-def _write(path: Path, data: bytes | memoryview) -> None:
-    with path.open("xb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _remove(paths: list[Path]) -> None:
-    """Remove these files and the folders that they leave empty. The save has succeeded whether or not they go."""
-    inside = [path for path in paths if not path.parent.is_symlink()]
-    for path in inside:
-        with suppress(OSError):
-            path.unlink()
-    for folder in {path.parent for path in inside}:
-        with suppress(OSError):
-            folder.rmdir()
+            for records in sorted_chunks(table, self.writer.chunk_bytes, scratch):
+                yield self.writer.rows(records["id"], records["row"])
 
 
 @contextmanager
@@ -169,8 +134,3 @@ def _open_directory(path: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _sync_directory(path: Path) -> None:
-    with _open_directory(path) as descriptor:
-        os.fsync(descriptor)
