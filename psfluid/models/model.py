@@ -9,11 +9,10 @@ import numpy as np
 
 from psfluid.api.executor import Executor
 from psfluid.api.program import Program
-from psfluid.data.criteo import CriteoReader
 from psfluid.data.encoding import Encoding
 from psfluid.data.feeds import Feed
 from psfluid.data.metrics import auc, log_loss
-from psfluid.data.source import Paths, Reader, stream
+from psfluid.data.source import Paths, stream
 from psfluid.ir import serialize
 from psfluid.ir.program import ProgramDesc
 from psfluid.ps import store
@@ -74,15 +73,10 @@ class Model:
 
     def predict(self, files: Paths) -> Iterator[np.ndarray]:
         """The scores of the rows of some files, with or without labels, in order and a batch at a time."""
-        return map(self.score, stream(files, reader_for(self.encoding, labelled=False), SCORING_ROWS))
+        return map(self.score, stream(files, self.encoding.features, SCORING_ROWS))
 
     def evaluate(self, feeds: Iterable[Feed]) -> Evaluation:
         """Measure the model on labelled batches."""
         batches = [np.stack([self.score(feed), feed["label"].ravel()]) for feed in feeds]
         scores, labels = np.concatenate([np.empty((2, 0), np.float32), *batches], axis=1)
         return Evaluation(len(scores), auc(scores, labels), log_loss(scores, labels))
-
-
-def reader_for(encoding: Encoding, labelled: bool) -> Reader:
-    """The reader of a model's files, for training and scoring alike. `labelled` refuses files with no label."""
-    return CriteoReader(encoding, require_label=labelled)

@@ -12,7 +12,7 @@ from psfluid.data.encoding import Encoding
 from psfluid.data.feeds import Feed
 from psfluid.data.source import FileSource, Paths, stream
 from psfluid.kernels.random import Distribution
-from psfluid.models.model import SCORING_ROWS, Evaluation, Model, reader_for
+from psfluid.models.model import SCORING_ROWS, Evaluation, Model
 from psfluid.models.programs import Programs, build
 from psfluid.models.settings import Settings, held_out_share
 from psfluid.ps.store import check_writable
@@ -72,12 +72,11 @@ def _read(
     files: Paths, eval_files: Paths | None, encoding: Encoding, settings: Settings
 ) -> tuple[FileSource, Iterable[Feed]]:
     """The rows to train on, and the batches to measure on."""
-    reader = reader_for(encoding, labelled=True)
-    source = FileSource(files, reader, SCORING_ROWS, seed=settings.seed)
+    source = FileSource(files, encoding, SCORING_ROWS, seed=settings.seed)
     if eval_files:
         paths = [eval_files] if isinstance(eval_files, str | os.PathLike) else list(eval_files)
-        deque(stream(paths, reader, SCORING_ROWS), maxlen=0)  # a bad line must not wait until training is over
-        unseen = stream(paths, reader, SCORING_ROWS)
+        deque(stream(paths, encoding, SCORING_ROWS), maxlen=0)  # a bad line must not wait until training is over
+        unseen = stream(paths, encoding, SCORING_ROWS)
     else:
         source, held_out = source.hold_out(held_out_share(source.rows))
         unseen = held_out(rank=0, trainers=1, epoch=0)

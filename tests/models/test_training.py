@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import psfluid as fluid
-from psfluid.data.criteo import CriteoReader
+from psfluid.data.encoding import Encoding
 from psfluid.data.generate import generate_click_log
 from psfluid.data.source import stream
 from psfluid.models.model import Model
@@ -29,7 +29,7 @@ def scores(model, path):
 
 def test_deepfm_is_its_formula(logs, tmp_path):
     train_model(logs[0], tmp_path, Settings(local=True))
-    model, feed = Model.load(tmp_path), next(stream(logs[1], CriteoReader(), 20))
+    model, feed = Model.load(tmp_path), next(stream(logs[1], Encoding(), 20))
     vectors, weights = (
         model.parameters[n].read(feed["ids"].ravel()).reshape(20, 39, -1) for n in ("vectors", "weights")
     )
@@ -48,7 +48,7 @@ def test_the_reported_figures_are_the_saved_models(logs, tmp_path, name):
     loaded = Model.load(tmp_path)
     assert isinstance(loaded.parameters["vectors"], MappedTable)
     np.testing.assert_array_equal(scores(loaded, logs[1]), scores(trained.model, logs[1]))
-    assert loaded.evaluate(stream(logs[1], CriteoReader(), 2048)) == trained.evaluation
+    assert loaded.evaluate(stream(logs[1], Encoding(), 2048)) == trained.evaluation
     assert trained.result.examples == trained.evaluation.rows == 3000
     assert not fluid.default_main_program().global_block().ops
 
