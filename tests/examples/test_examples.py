@@ -30,7 +30,7 @@ def figure(line):
         ("digits", 0.95, 1),
         ("sentiment", 0.95, 1),
         ("movielens", 0, 0.7),  # the mean rating gives 1.1
-        ("language_model", 1, 3),  # word counts alone give 20
+        ("language_model", 1, 3),  # word counts alone give 22
         ("click_model", 0.65, 1),
     ],
 )
