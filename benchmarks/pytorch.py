@@ -115,7 +115,10 @@ class Table:
             square.addcmul_(grad, grad)
             weight.addcdiv_(grad, square.sqrt().add_(workloads.ADAGRAD_EPS), value=-self.w.lr)
         for tensor, new in zip(tensors, rows):
-            tensor.numpy()[ids.numpy()] = new.numpy()  # whole rows; faster than index_copy_
+            if tensor.is_cuda:
+                tensor.index_copy_(0, ids, new)
+            else:
+                tensor.numpy()[ids.numpy()] = new.numpy()  # whole rows; faster than index_copy_
 
 
 def unique(ids):

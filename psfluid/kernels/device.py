@@ -46,14 +46,19 @@ def to_device(array: np.ndarray, like: Array) -> Array:
     return array if on_host(like) else np.asarray(array, like=select(like))
 
 
-def move(array: Array, like: Array) -> Array:
+def move(array: Any, like: Any) -> Array:
     """An array of any device on the one that holds `like`, copied only if they differ."""
     if beside(array, like):
         return array
     if on_host(array) or on_host(like):
         return to_device(to_host(array), like)
+    # CuPy makes a copy on the current device, but does not order it with the work of the other one.
+    source = select(array).astype(array.dtype, "C", copy=False)
+    source.device.synchronize()
     select(like)
-    return array.copy()  # CuPy's copy is made on the current device
+    copy = source.copy()
+    like.device.synchronize()
+    return copy
 
 
 def filled(shape: int | Sequence[int], value: Any, dtype: Any, like: Array) -> Array:

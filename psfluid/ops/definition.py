@@ -78,6 +78,7 @@ class Op:
     on_host: ClassVar[bool] = False  # the kernel works on NumPy's own arrays, whatever the device
     host_inputs: ClassVar[tuple[str, ...]] = ()  # slots that come as NumPy's own arrays, whatever the device
     measures: ClassVar[tuple[str, ...]] = ()  # slots of which it reads only shape and LoD, on any device
+    relays: ClassVar[bool] = False  # its output is its input, so unless it is placed it leaves that where it is
 
     # What the compiler may assume.
     # An output may share memory with an attribute, another output, and any input or only those in these slots.
@@ -188,7 +189,8 @@ def _parameters(method: Callable[..., Any], kind: Any = inspect.Parameter.POSITI
 
 def _check_definition(cls: type[Op]) -> None:
     slots = [slot.name for slot in cls.inputs + cls.outputs]
-    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges, *cls.ages, *cls.measures}
+    named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges, *cls.ages}
+    named.update(cls.measures)
     rules = {
         "slots are CamelCase": all(re.fullmatch(r"[A-Z][A-Za-z0-9]*", slot) for slot in slots),
         "no two slots have the same name": len(set(slots)) == len(slots),

@@ -323,6 +323,7 @@ class Assign(Op):
     """X itself. Values are never changed, so nothing needs copying."""
 
     raw = ("X",)
+    relays = True
     aliases = True
     pointwise = True
 

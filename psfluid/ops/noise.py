@@ -44,6 +44,7 @@ class Dropout(Op):
         return out
 
     def kernel(self, x: Array, *, key: int, into: Array | None = None) -> tuple[Array, Array]:
+        mask: Array
         if self.is_test:
             mask = np.zeros(0, bool, like=x)
         else:

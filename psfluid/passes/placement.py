@@ -9,6 +9,8 @@ from psfluid.ir.types import Kind
 from psfluid.ops.definition import definition, instantiate
 from psfluid.passes.lower import base_name, lower
 
+_NEVER_COPIED = (Kind.TABLE, Kind.OPAQUE)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -30,9 +32,8 @@ class Placement:
 
         def brought(value: str, device: str | None, reader: OpDesc) -> str:
             variable = base_name(value)
-            if device in (None, where.get(value)) or self.program.var(block, variable).type.kind in _NEVER_COPIED:
+            if not device or device == where.get(value) or self.program.var(block, variable).type.kind in _NEVER_COPIED:
                 return value
-            assert device
             if (value, device) not in copies:
                 copy = copies[value, device] = version(variable)
                 result.append(OpDesc("copy", {"X": (value,)}, {"Out": (copy,)}, {}, reader.role, reader.origin, device))
@@ -47,7 +48,9 @@ class Placement:
                 for slot in op.inputs
             }
             result.append(replace(op, inputs=inputs, device=device))
-            if not op.blocks:
+            if _stays(op):
+                where.update({name: where[op.reads[0]] for name in op.writes if op.reads[0] in where})
+            elif not op.blocks:
                 where.update(dict.fromkeys(op.writes, device))
         return result
 
@@ -64,7 +67,8 @@ class Placement:
             body = self.program.blocks[op.blocks[0]]
             unchanging = body.arguments[len(op.inputs.get("Init", op.inputs.get("DOut", ()))) :]
             return zip(values, map(self._first_wants(body).get, unchanging), strict=False)
-        wanted = None if op.blocks or slot in kind.measures else HOST if slot in kind.host_inputs else device
+        anywhere = op.blocks or _stays(op) or slot in kind.measures
+        wanted = None if anywhere else HOST if slot in kind.host_inputs else device
         return ((value, wanted) for value in values)
 
     def _first_wants(self, body: BlockDesc) -> dict[str, str]:
@@ -78,4 +82,5 @@ class Placement:
         return found
 
 
-_NEVER_COPIED = (Kind.TABLE, Kind.OPAQUE)
+def _stays(op: OpDesc) -> bool:
+    return definition(op.type).relays and not op.device

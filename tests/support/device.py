@@ -50,6 +50,9 @@ class Device:
     def use(self):
         state.current = self
 
+    def synchronize(self):
+        pass
+
 
 class State(threading.local):
     current = Device(0)
