@@ -125,6 +125,7 @@ def warm_values(directory: Location, state: Mapping[str, VarDesc]) -> dict[str, 
     """The parameters among `state` that a saved model or a folder of checkpoints has. The others are logged."""
     parameters = {name: var for name, var in state.items() if var.parameter}
     stored: Stored
+    values: dict[str, Any]
     if (folder := folder_at(directory)).exists(MANIFEST):
         stored = Stored(directory)
         values = {name: stored.load(name) for name in parameters if name in stored.variables}

@@ -58,6 +58,7 @@ class Driver:
         # Where this cluster set out. Its servers count steps and examples from there.
         self._bookmark, self._steps_before, self._examples_before = Bookmark(0, ()), 0, 0
         self._first: tuple[float, int] | None = None  # the time and the examples when a step was first seen
+        self._seconds_before = progress.seconds
         self._began = self._last_step_at = time.monotonic()
 
     def run(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +112,7 @@ class Driver:
                 np.asarray(checkpoint.load(LOSSES)).tolist(),
                 dict(record.evaluations),
             )
-            self._cluster.call("resume", self._bookmark)
+            self._cluster.call("resume", self._bookmark, record.step)
         progress.epoch, progress.examples = (
             max(0, min(self._bookmark.epoch, progress.epochs - 1)),
             self._examples_before,
@@ -127,7 +128,7 @@ class Driver:
 
     def _stretch(self) -> bool:
         """Train up to the next evaluation or checkpoint, or to the end of the epoch. Returns whether that has come."""
-        periods = filter(None, [self._eval_steps, self._checkpoints and self._checkpoints.every])
+        periods = filter(None, [self._eval_steps, self._checkpoints.every if self._checkpoints else None])
         pause_at = min(((self._step // every + 1) * every for every in periods), default=math.inf)
         self._last_step_at = time.monotonic()
         self._poll(pause_at=pause_at - self._steps_before)
@@ -185,7 +186,7 @@ class Driver:
             start, before = self._first or (self._began, self._examples_before)
             self._first = self._first or (now, progress.examples)
             progress.seconds, progress.examples_per_second = (
-                now - self._began,
+                self._seconds_before + now - self._began,
                 (progress.examples - before) / (now - start),
             )
         elif self._stall_seconds is not None and now - self._last_step_at > self._stall_seconds:

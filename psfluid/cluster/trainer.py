@@ -47,10 +47,10 @@ class TrainerLoop:
         """Where this trainer is, for a checkpoint."""
         return Standing(self.worker.steps, self._taken, self._digest())
 
-    def resume(self, bookmark: Bookmark) -> None:
-        """Go to where the job was at a checkpoint."""
+    def resume(self, bookmark: Bookmark, step: int) -> None:
+        """Go to where the job was at the checkpoint of `step`."""
         rank = self.worker.rank
-        self.worker.steps = bookmark.steps[rank]
+        self.worker.steps, self.worker.steps_before = bookmark.steps[rank], step
         if bookmark.position is not None:
             self._open(bookmark.epoch, bookmark.position)
         elif bookmark.replay is not None:

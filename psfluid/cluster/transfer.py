@@ -56,14 +56,16 @@ def collect(client: Client) -> dict[str, Any]:
     ledgers = {name + LEDGER: RemoteTable(client, name + LEDGER) for name in numbers}
     everything = (tables | ledgers).items()
     size = sum(reply.numbers[ROWS + n] * (t.dim * t.dtype.itemsize + 8) for reply in replies for n, t in everything)
+    hashed = hash_tables(client.job)
     if not has_room(size):
         values |= _mapped(tables | ledgers)
+        for name, table in hashed.items():
+            values[name].initial = table.initial
         for name, found in numbers.items():
             values[name].bookkeeping = Bookkeeping(values.pop(name + LEDGER), found)
         return values
     for name, found in numbers.items():
         tables[name].bookkeeping = Bookkeeping(ledgers[name + LEDGER], found)
-    hashed = hash_tables(client.job)
     return values | {name: filled(table, hashed.get(name)) for name, table in tables.items()}
 
 

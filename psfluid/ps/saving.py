@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from psfluid.ps.shard import Shard
 from psfluid.ps.store.archive import LOCK, OWNER, prefix_of
 from psfluid.ps.store.checkpoint import has_room
 from psfluid.ps.store.chunks import ChunkWriter
-from psfluid.ps.store.folders import folder_at
+from psfluid.ps.store.folders import Folder, folder_at
 from psfluid.tables.hashed import HashTable
 from psfluid.tables.ledger import LEDGER
 from psfluid.tables.slots import Slots
@@ -82,9 +83,21 @@ class Saver:
         with self._writing:
             self._steps = None
 
+    @cached_property
+    def _sources(self) -> dict[str, list[str]]:
+        return sources_of(self._shard.job.split)
+
+    @cached_property
+    def _folder(self) -> Folder:
+        return folder_at(self._shard.job.checkpoint_dir)
+
     def _begin(self, order: Order, save: int) -> None:
         shard = self._shard
-        self._sources = sources_of(shard.job.split)
+        if shard.changes is None and not (self._folder.exists(LOCK) or self._folder.exists(OWNER)):
+            raise FileNotFoundError(
+                f"server {shard.index} does not see the job's {self._folder.name()}: "
+                "give a checkpoint_dir on a disk that all machines share, or an s3:// one"
+            )
         changes, shard.changes = shard.changes, Changes(self._sources, shard.types, shard.ledgers)
         self._report, self._held = self._describe(), order is Order.HELD_CUT
         if order is Order.TRACK:
@@ -111,10 +124,7 @@ class Saver:
             time.sleep(0)  # lets `cancel` have the lock
 
     def _write(self, pieces: Iterable[Piece], save: int) -> Iterator[None]:
-        folder = folder_at(self._shard.job.checkpoint_dir)
-        if not (folder.exists(LOCK) or folder.exists(OWNER)):
-            raise FileNotFoundError(f"it does not see the job's {folder.name()}, which all machines must share")
-        writer = ChunkWriter(folder.write, prefix_of(save, self._shard.index + 1))
+        writer = ChunkWriter(self._folder.write, prefix_of(save, self._shard.index + 1))
         for name, ids, rows in pieces:
             if ids is not None and (ids[1:] < ids[:-1]).any():
                 order = ids.argsort()

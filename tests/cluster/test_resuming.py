@@ -6,12 +6,13 @@ import pytest
 import psfluid as fluid
 from psfluid.cluster import saving
 from psfluid.cluster.driver import Driver
+from psfluid.data.inference import infer_encoding
+from psfluid.data.source import FileSource
 from psfluid.ps import store
 from psfluid.ps.store import checkpoint
-from psfluid.ps.store.checkpoint import survey
 from psfluid.tables.mapped import MappedTable
 from support.distributed import assert_same_state, state_of
-from support.saving import Crash, assert_identical, click_loss, clicks, run
+from support.saving import Crash, assert_identical, click_loss, clicks, run, steps_in
 
 OPTIMIZERS = {
     "adam": lambda: fluid.optimizer.Adam(0.05),
@@ -20,10 +21,6 @@ OPTIMIZERS = {
     "decayed sgd": lambda: fluid.optimizer.SGD(0.1, regularization=fluid.regularizer.L2Decay(0.1)),
     "clipped": lambda: fluid.optimizer.SGD(0.1, grad_clip=fluid.clip.GradientClipByGlobalNorm(0.1)),
 }
-
-
-def steps_in(folder):
-    return [found.record.step for found in survey(folder).values()]
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -66,6 +63,46 @@ def test_every_mode_trains_each_batch_once(tmp_path, mode, height):
         assert_identical(got, want)
     fluid.io.load_checkpoint(tmp_path, scope := fluid.Scope())
     np.testing.assert_equal(state_of(loss.block.program, scope), got[1])
+
+
+@pytest.mark.parametrize("trainers", [(2, 2, 2), (3, 1, 4)])
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_no_row_of_a_file_is_lost_or_repeated_with_other_trainers(tmp_path, monkeypatch, mode, trainers):
+    monkeypatch.setattr("psfluid.cluster.local.POLL_SECONDS", 0)
+    (path := tmp_path / "rows.csv").write_text("click,row\n" + "".join(f"{n % 2},r{n}\n" for n in range(1003)))
+    source = FileSource(path, infer_encoding(path, label="click", categorical="row"), 16)
+    for name in "dense", "label":
+        fluid.data(name, [None, None])
+    zeros = fluid.ParamAttr("table", fluid.initializer.Constant(0.0))
+    rows = fluid.embedding(fluid.data("ids", [None, 1], "int64"), [None, 1], param_attr=zeros)
+    loss = fluid.layers.reduce_sum(rows)  # so a row counts how often it was trained on
+    fluid.optimizer.SGD(1.0).minimize(loss)
+    options = {"epochs": 2, "mode": mode}
+    saves = {"checkpoint_dir": tmp_path / "run", "checkpoint_steps": 2, **options}
+    for count, examples in zip(trainers, (400, 800), strict=False):
+
+        def crash(now, examples=examples):
+            if now.examples > examples:
+                raise Crash
+
+        with pytest.raises(Crash):
+            run(loss, source, trainers=count, progress=crash, **saves)
+        assert next(iter(checkpoint.survey(tmp_path / "run").values())).record.position
+    result, state = run(loss, source, trainers=trainers[-1], **saves)
+    assert result.examples == 2006 and state["table"].ravel().tolist() == [-2] * 1003
+    if mode == "sync" and len(set(trainers)) == 1:
+        assert_identical((result, state), run(loss, source, **options))
+    with pytest.raises(ValueError, match="other data"):
+        run(loss, source.hold_out(0.1)[0], **saves)
+
+
+@pytest.mark.slow
+def test_on_ray(tmp_path):
+    loss, options = click_loss(dropout=0.3), {"epochs": 2, "pservers": 2, "local": False}
+    with pytest.raises(Crash):
+        run(loss, clicks(crash_at=(1, 6)), checkpoint_dir=tmp_path, checkpoint_steps=2, **options)
+    assert steps_in(tmp_path)[0] > 9
+    assert_identical(run(loss, clicks(), checkpoint_dir=tmp_path, **options), run(loss, clicks(), epochs=2, pservers=2))
 
 
 def test_a_job_without_a_seed_keeps_the_one_that_it_drew(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 
 import psfluid as fluid
+from psfluid.ps.store.checkpoint import survey
 from support.distributed import click_model, state_of
 
 
@@ -46,3 +47,8 @@ def assert_identical(got, want):
     for field in ("losses", "examples", "evaluations", "best_step"):
         assert getattr(got[0], field) == getattr(want[0], field), field
     np.testing.assert_equal(got[1], want[1])
+
+
+def steps_in(folder):
+    """The step of each checkpoint, the newest first."""
+    return [found.record.step for found in survey(folder).values()]

@@ -55,7 +55,10 @@ class Archive:
 
     def add(self, manifest: Manifest) -> None:
         """Publish a checkpoint whose files are written, and remove those that it makes needless."""
+        missing = {file.path for file in manifest.files()}.difference(self.folder.listing(_STATE))
         self._require_ownership()
+        if missing:
+            raise FileNotFoundError(f"{self.folder.name(min(missing))} is missing")
         number = max(numbers_in(self.folder), default=0) + 1
         self.folder.publish(manifest_name(number), manifest.encode())
         newest = Checkpoint(self.folder.location, number)

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -111,7 +111,7 @@ class Checkpoint(Stored):
         return value
 
 
-def has_room(size: int) -> bool:
+def has_room(size: float) -> bool:
     """Whether tables of this many bytes belong in this process's memory."""
     return size <= MEMORY_SHARE * min(allowed - used for used, allowed in limits())
 
@@ -154,7 +154,9 @@ def survey(directory: Location) -> dict[int, Checkpoint | StoreError]:
     return found
 
 
-def first_good(candidates: Collection[Checkpoint | StoreError], read: Any) -> tuple[Checkpoint, Any]:
+def first_good(
+    candidates: Collection[Checkpoint | StoreError], read: Callable[[Checkpoint], Any]
+) -> tuple[Checkpoint, Any]:
     """The first checkpoint of which `read(checkpoint)` finds no damage, and what it read. Falling back is logged."""
     faults = []
     for candidate in candidates:
