@@ -59,7 +59,7 @@ def _summary(stored: "Stored") -> str:
     record = stored.record
     within = record.position is not None or record.replay is not None
     parts = [
-        f"step {record.step:,}{' (the best)' if record.step == record.best_step else ''}",
+        f"step {record.step:,}{' (the best so far)' if record.step == record.best_step else ''}",
         f"in epoch {record.epoch + 1}" if within else f"after epoch {record.epoch}",
         f"{record.examples:,} examples",
         *(f"{metric} {value:.4f}" for metric, value in dict(record.evaluations).get(record.step, {}).items()),

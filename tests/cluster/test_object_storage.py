@@ -73,7 +73,8 @@ def test_a_job_crashes_falls_back_and_resumes(endpoint, caplog):
     got = run(loss, clicks(), **saves)
     assert_identical(got, run(loss, clicks(), **options))
     assert f"Falling back to the checkpoint of step {before.record.step}" in caplog.text
-    assert fluid.io.load_checkpoint(address, scope := fluid.Scope()) == 18
+    scope = fluid.Scope()
+    assert fluid.io.load_checkpoint(address, scope) == 18
     np.testing.assert_equal(state_of(loss.block.program, scope), got[1])
     named = {path for one in survey(address).values() for path in (one.path, *one.paths)}
     assert set(folder.listing("state-")) == named | {"notes.txt", "psfluid.owner"}

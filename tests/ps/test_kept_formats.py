@@ -52,7 +52,8 @@ def test_a_model_loads(version):
 @versions
 def test_a_checkpoint_loads_and_resumes(version, tmp_path, monkeypatch):
     folder = shutil.copytree(STORED / f"checkpoints-{version}", tmp_path / "run")
-    assert fluid.io.load_checkpoint(folder, scope := fluid.Scope()) == 4
+    scope = fluid.Scope()
+    assert fluid.io.load_checkpoint(folder, scope) == 4
     assert_trained(scope.get)
     assert scope.get("table").bookkeeping.numbers["clock"] == 4
     max(folder.glob("checkpoint-*.json")).unlink()
