@@ -19,6 +19,7 @@ from psfluid.ir.types import Kind, fits
 from psfluid.ops.values import type_of
 from psfluid.ps.job import Job, Shape
 from psfluid.ps.starting import require_initializers, run_startup
+from psfluid.ps.transport.settings import SILENCE_SECONDS
 from psfluid.ps.transport.tls import Tls
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
@@ -34,6 +35,7 @@ class Result:
     seconds: float
     evaluations: dict[int, dict[str, float]]  # the metrics on `eval_data`, by step
     best_step: int | None = None  # with early stopping, the step whose state is in the Scope
+    restarts: int = 0  # how often a lost process sent the job back to a checkpoint
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -71,19 +73,25 @@ def train(
     place: Place | None = None,
     progress: bool | Callable[[Progress], None] = False,
     stall_seconds: float = 600.0,
+    silence_seconds: float = SILENCE_SECONDS,
+    max_restarts: int = 5,
 ) -> Result:
     """Train the Program of `loss`, to which an optimizer has been added, on `trainers` trainers and `pservers` servers.
 
     `data` is a file source, a Dataset, or a function `data(rank, trainers, epoch)` that gives feed dicts and is called
-    in each trainer. Training starts from a checkpoint, else from the values in `scope`, else from the initializers. If it
-    succeeds it leaves the trained parameters and optimizer state in `scope`. docs/training.md has every argument.
+    in each trainer. Training starts from a checkpoint, else from the values in `scope`, else from the initializers. If
+    it succeeds it leaves the trained parameters and optimizer state in `scope`. docs/training.md has every argument.
     """
     from psfluid.cluster.driver import Driver
+    from psfluid.cluster.supervisor import Supervisor
 
     if not isinstance(loss, Variable):
         raise TypeError(f"loss must be a Variable, not {type(loss).__name__}")
-    if not isinstance(epochs, int) or epochs < 0:
-        raise ValueError(f"epochs must be a whole number, not {epochs!r}")
+    for name, count in {"epochs": epochs, "max_restarts": max_restarts}.items():
+        if not isinstance(count, int) or count < 0:
+            raise ValueError(f"{name} must be a whole number, not {count!r}")
+    if not isinstance(silence_seconds, int | float) or not 1 <= silence_seconds <= 86_400:
+        raise ValueError(f"silence_seconds must be from 1 to 86,400, not {silence_seconds!r}")
     if not isinstance(tls, Tls | None):
         raise TypeError(f"tls must be a fluid.Tls, not a {type(tls).__name__}")
     if local and address:
@@ -114,21 +122,27 @@ def train(
         if local:
             from psfluid.cluster.local import LocalCluster
 
-            cluster = LocalCluster(job, source, place)
+            cluster = LocalCluster(source, place)
         else:
+            from psfluid.cluster.actors import Wiring
             from psfluid.cluster.on_ray import ray_cluster
 
-            cluster = stack.enter_context(ray_cluster(job, source, place, address, shared_memory, tls))
+            wiring = Wiring(shared_memory, tls or Tls.from_environment(), silence_seconds)
+            cluster = stack.enter_context(ray_cluster(shape, source, place, address, wiring))
         # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
         stall = None if local else stall_seconds
-        trained = Driver(job, cluster, state, report, stall, evaluation, eval_steps, saves).run(given)
+
+        def driver_of(job: Job) -> Driver:
+            return Driver(job, cluster, state, report, stall, evaluation, eval_steps, saves)
+
+        trained = Supervisor(cluster, driver_of, state, saves, max_restarts).run(job, given)
     # The Scope is to be as if the startup Program had run there, for Programs that use more than training does.
     started = {name for op in startup.main.ops for name in op.writes if startup.main.vars[name].persistable}
     for name, value in (
         run_startup(job, [n for n in started - trained.keys() if scope.get(n) is None]) | trained
     ).items():
         scope.put(name, value)
-    return Result(state.losses, state.examples, state.seconds, state.evaluations, state.best_step)
+    return Result(state.losses, state.examples, state.seconds, state.evaluations, state.best_step, state.restarts)
 
 
 def _starting_values(job: Job, scope: Scope, warm_start: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -1,42 +1,83 @@
 """The Ray actors. Their classes' names are what `ps` and Ray's dashboard show."""
 
+import gc
 import os
+from dataclasses import dataclass
 from typing import Any
 
+from ray._private.utils import detect_fate_sharing_support_linux, set_kill_on_parent_death_linux
 from threadpoolctl import threadpool_limits
 
+from psfluid.cluster.pulse import Mute
 from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
+from psfluid.ps.message import Service
 from psfluid.ps.transport import GrpcConnection, Server, Tls, Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
 
-class ParameterServer:
-    """Holds one shard, and serves it over gRPC."""
+@dataclass(frozen=True)
+class Wiring:
+    """How a job's processes are connected."""
+
+    shared_memory: bool
+    tls: Tls | None
+    silence_seconds: float
+
+    def serve(self, service: Service, host: str, token: Token, max_bytes: int) -> Server:
+        return Server(service, host, token, tls=self.tls, max_bytes=max_bytes, silence_seconds=self.silence_seconds)
+
+    def dial(self, address: str, peer: int, token: Token) -> GrpcConnection:
+        silence = self.silence_seconds
+        return GrpcConnection(
+            address, peer, token, self.shared_memory, tls=self.tls, silence_seconds=silence, has_started=True
+        )
+
+
+class Role:
+    """A process that may serve in several generations: `reset` undoes its `start`."""
+
+    def __init__(self) -> None:
+        if detect_fate_sharing_support_linux():  # a worker ends itself when its node goes, which a frozen one cannot
+            set_kill_on_parent_death_linux()
 
     def ready(self) -> None:
         """Returns once the actor has been placed."""
 
-    def start(self, job: Job, index: int, session: RaySession, token: Token, tls: Tls | None) -> str:
+    def offer_pulse(self, session: RaySession, wiring: Wiring, token: Token) -> str:
+        """Return the address at which the driver can watch this process."""
+        self._pulse = wiring.serve(Mute(), session.host(), token, max_bytes=0)
+        return self._pulse.address
+
+
+class ParameterServer(Role):
+    """Holds one shard, and serves it over gRPC."""
+
+    _serving: tuple[Server, Core] | None = None
+
+    def start(self, job: Job, index: int, session: RaySession, wiring: Wiring, token: Token) -> str:
         """Make the starting values, and return the address."""
         threadpool_limits(1)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to an actor that asked for none
         core = Core(job, index)
-        self._server = Server(core, session.host(), token, tls=tls, max_bytes=core.checker.max_bytes)
-        return self._server.address
+        self._serving = wiring.serve(core, session.host(), token, core.checker.max_bytes), core
+        return self._serving[0].address
 
-    def stop(self) -> None:
-        self._server.stop()
+    def reset(self) -> None:
+        if self._serving:
+            self._serving[0].stop(grace_seconds=0)
+            self._serving[1].saver.cancel()
+            self._serving = None
+            gc.collect()  # there may be no room for two shards
 
 
-class Trainer:
+class Trainer(Role):
     """Runs forward and backward on its share of the data."""
 
-    def ready(self) -> None:
-        """Returns once the actor has been placed."""
+    _loop: TrainerLoop | None = None
 
     def start(
         self,
@@ -45,17 +86,19 @@ class Trainer:
         data: Source,
         place: Place | None,
         addresses: list[str],
+        wiring: Wiring,
         token: Token,
-        tls: Tls | None,
-        shared_memory: bool,
         threads: int | None,
     ) -> None:
         threadpool_limits(threads)
-
-        def dial(server: int, peer: int) -> GrpcConnection:
-            return GrpcConnection(addresses[server], peer, token, shared_memory, tls=tls)
-
-        self._loop = TrainerLoop(job, dial, rank, data, place)
+        self._loop = TrainerLoop(
+            job, lambda server, peer: wiring.dial(addresses[server], peer, token), rank, data, place
+        )
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._loop, method)(*arguments)
+
+    def reset(self) -> None:
+        if self._loop:
+            self._loop.worker.close()
+            self._loop = None

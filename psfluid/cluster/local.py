@@ -20,11 +20,17 @@ from psfluid.runtime.place import Place
 class LocalCluster:
     """Trainers are coroutines that take turns in rank order: each runs until it has sent a push or must wait."""
 
-    def __init__(self, job: Job, data: Source, place: Place | None) -> None:
+    def __init__(self, data: Source, place: Place | None) -> None:
+        self._data, self._place = _in_turns(data), place
+
+    def start(self, job: Job) -> None:
         self._hubs = [LocalHub(Core(job, index), _give_way) for index in range(job.shape.servers)]
         self._trainers = [
-            TrainerLoop(job, self.dial, rank, _in_turns(data), place) for rank in range(job.shape.trainers)
+            TrainerLoop(job, self.dial, rank, self._data, self._place) for rank in range(job.shape.trainers)
         ]
+
+    def blame(self, error: Exception) -> str:
+        return str(error)
 
     def dial(self, server: int, peer: int) -> Connection:
         return self._hubs[server].connect(peer)

@@ -5,35 +5,39 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numba
 import ray
 
-from psfluid.cluster.actors import ParameterServer, Trainer
+from psfluid.cluster.actors import ParameterServer, Trainer, Wiring
 from psfluid.cluster.cluster import POLL_SECONDS
+from psfluid.cluster.pulse import Pulse
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ir.devices import devices_of
-from psfluid.ps.job import Job
-from psfluid.ps.message import Connection
-from psfluid.ps.transport import GrpcConnection, Tls, Token
+from psfluid.ps.job import Job, Shape
+from psfluid.ps.message import Connection, Disconnected
+from psfluid.ps.protocol import DRIVER
+from psfluid.ps.transport import Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import CPUPlace, CUDAPlace, Place
 
 PLACEMENT_SECONDS = 300.0
+RESET_SECONDS = 3.0
+"""A survivor that is busy for longer, say in a reader, is replaced too."""
 
 
 @contextmanager
 def ray_cluster(
-    job: Job, data: Source, place: Place | None, address: str | None, shared_memory: bool, tls: Tls | None = None
+    shape: Shape, data: Source, place: Place | None, address: str | None, wiring: Wiring
 ) -> Iterator["RayCluster"]:
-    """Start the actors, and see that none outlives the `with`."""
-    if tls := tls or Tls.from_environment():
-        tls.check()
-    with ray_session(address, job.shape.trainers + job.shape.servers) as session:
-        cluster = RayCluster(session, shared_memory, tls)
+    """A cluster that is yet to start. None of its actors outlives the `with`."""
+    if wiring.tls:
+        wiring.tls.check()
+    with ray_session(address, shape.trainers + shape.servers) as session:
+        cluster = RayCluster(session, shape, data, place, wiring)
         try:
-            cluster.start(job, data, place)
             yield cluster
             cluster.stop()
         finally:
@@ -43,46 +47,128 @@ def ray_cluster(
 class RayCluster:
     """Ray starts the processes and carries the driver's few calls. Tensors travel over gRPC."""
 
-    def __init__(self, session: RaySession, shared_memory: bool, tls: Tls | None) -> None:
-        self._session, self._shared_memory, self._tls = session, shared_memory, tls
-        self._token = Token(os.environ.get("PSFLUID_TOKEN") or secrets.token_urlsafe(32))
-        self._servers: dict[str, Any] = {}
-        self._trainers: dict[str, Any] = {}
+    def __init__(self, session: RaySession, shape: Shape, data: Source, place: Place | None, wiring: Wiring) -> None:
+        self._session, self._data, self._place, self._wiring = session, data, place, wiring
+        self._servers = [f"server {index}" for index in range(shape.servers)]
+        self._trainers = [f"trainer {rank}" for rank in range(shape.trainers)]
+        self._actors: dict[str, Any] = {}
+        self._pulses: dict[str, Pulse] = {}
+        self._token = Token("")
 
-    def start(self, job: Job, data: Source, place: Place | None) -> None:
-        options = {"num_cpus": 1, "runtime_env": self._session.runtime_env}
-        server: Any = ray.remote(ParameterServer).options(**options, scheduling_strategy="SPREAD")
-        trainer: Any = ray.remote(Trainer).options(**options, num_gpus=_gpus_of_each_trainer(job, place))
-        self._servers.update({f"server {index}": server.remote() for index in range(job.shape.servers)})
-        self._trainers.update({f"trainer {rank}": trainer.remote() for rank in range(job.shape.trainers)})
-        await_placement(self._servers | self._trainers)
-        shared = ray.put(job)
-        self._addresses = _gather(
-            self._servers, lambda i, actor: actor.start.remote(shared, i, self._session, self._token, self._tls)
+    def start(self, job: Job) -> None:
+        """Survivors are used again, since starting a process takes longer than all the rest."""
+        chosen = None if self._token else os.environ.get("PSFLUID_TOKEN")
+        self._token = token = Token(chosen or secrets.token_urlsafe(32))  # a new one shuts the last generation out
+        self._replace(job, [name for name in self._servers + self._trainers if not self._is_alive(name)])
+        self._replace(job, self._reset(list(self._pulses)))
+        self._watch({name: actor for name, actor in self._actors.items() if name not in self._pulses})
+        shared, session, wiring = ray.put(job), self._session, self._wiring
+        self._addresses = self._ask(
+            self._servers, lambda i, actor: actor.start.remote(shared, i, session, wiring, token)
         )
         # On its own cluster a job has the machine. On another, Ray has set each actor's threads by its CPUs.
-        threads = (
-            max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // job.shape.trainers) if self._session.embedded else None
-        )
-        settings = ray.put(data), place, self._addresses, self._token, self._tls, self._shared_memory, threads
-        _gather(self._trainers, lambda rank, actor: actor.start.remote(shared, rank, *settings))
+        threads = max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // job.shape.trainers) if session.embedded else None
+        settings = ray.put(self._data), self._place, self._addresses, wiring, token, threads
+        self._ask(self._trainers, lambda rank, actor: actor.start.remote(shared, rank, *settings))
+
+    def blame(self, error: Exception) -> str:
+        # Each line pings every third of the silence, so another may have given up that much before the pulse does.
+        deadline = time.monotonic() + self._wiring.silence_seconds / 2
+        while not (lost := self._lost()) and not isinstance(error, _Died) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return f"{' and '.join(lost)} died or froze" if lost else str(error)
 
     def dial(self, server: int, peer: int) -> Connection:
-        return GrpcConnection(self._addresses[server], peer, self._token, self._shared_memory, tls=self._tls)
+        return self._wiring.dial(self._addresses[server], peer, self._token)
 
     def call(self, method: str, *arguments: Any, poll: Callable[[], None] = lambda: None) -> list[Any]:
-        return _gather(self._trainers, lambda _, actor: actor.call.remote(method, *arguments), poll)
+        return self._ask(self._trainers, lambda _, actor: actor.call.remote(method, *arguments), poll)
 
     def stop(self) -> None:
-        """Let every actor end of its own accord."""
-        _gather(self._servers, lambda _, actor: actor.stop.remote())
-        ends = [actor.__ray_terminate__.remote() for actor in (self._servers | self._trainers).values()]
+        """Let every actor end of its own accord. The job is done, so it no longer matters if one cannot."""
+        self._reset([name for name in self._servers if self._is_alive(name)])
+        while self._pulses:
+            self._pulses.popitem()[1].close()
+        ends = [actor.__ray_terminate__.remote() for actor in self._actors.values()]
         ray.wait(ends, num_returns=len(ends), timeout=5)
 
     def kill(self) -> None:
-        for actor in (self._trainers | self._servers).values():
+        for name in reversed(list(self._actors)):
+            self._dismiss(name)
+
+    def _spawn(self, job: Job, name: str) -> Any:
+        """Ask Ray for a process. This alone says where a role may be placed."""
+        options = {"num_cpus": 1, "runtime_env": self._session.runtime_env}
+        if name in self._servers:
+            return ray.remote(ParameterServer).options(**options, scheduling_strategy="SPREAD").remote()
+        return ray.remote(Trainer).options(**options, num_gpus=_gpus_of_each_trainer(job, self._place)).remote()
+
+    def _replace(self, job: Job, names: list[str]) -> None:
+        for name in names:
+            self._dismiss(name)
+            self._actors[name] = self._spawn(job, name)
+
+    def _dismiss(self, name: str) -> None:
+        if name in self._actors:
             with suppress(ray.exceptions.RayError):
-                ray.kill(actor)
+                ray.kill(self._actors.pop(name))
+        if name in self._pulses:
+            self._pulses.pop(name).close()
+
+    def _reset(self, names: list[str]) -> list[str]:
+        """Returns those that fail to. The servers hang up, which frees the trainers that wait for them."""
+        resets = {name: self._actors[name].reset.remote() for name in names}
+        ray.wait(list(resets.values()), num_returns=len(resets), timeout=RESET_SECONDS)
+        return [name for name, reset in resets.items() if not _has_succeeded(reset)]
+
+    def _watch(self, new: dict[str, Any]) -> None:
+        await_placement(self._actors, self._require_pulses)
+        session, wiring, token = self._session, replace(self._wiring, shared_memory=False), self._token
+        deadline = time.monotonic() + PLACEMENT_SECONDS
+
+        def check() -> None:
+            if time.monotonic() > deadline:
+                raise _Died(f"{' or '.join(new)} froze while starting")
+
+        addresses = _gather(new, lambda _, actor: actor.offer_pulse.remote(session, wiring, token), check)
+        for (name, actor), address in zip(new.items(), addresses, strict=True):
+            try:
+                self._pulses[name] = Pulse(wiring.dial(address, DRIVER, token))
+            except Disconnected as error:
+                if _has_succeeded(actor.ready.remote(), wiring.silence_seconds):  # so a restart would not help
+                    raise ConnectionError(f"the driver cannot reach {name}: {error}") from None
+                raise _Died(f"{name} died or froze") from error
+
+    def _is_alive(self, name: str) -> bool:
+        return name in self._pulses and not self._pulses[name].has_stopped()
+
+    def _lost(self) -> list[str]:
+        return sorted(name for name, pulse in self._pulses.items() if pulse.has_stopped())
+
+    def _require_pulses(self) -> None:
+        if lost := self._lost():
+            raise Disconnected(f"{lost[0]} does not answer")
+
+    def _ask(
+        self, names: list[str], call: Callable[[int, Any], Any], poll: Callable[[], None] = lambda: None
+    ) -> list[Any]:
+        def watch() -> None:
+            self._require_pulses()
+            poll()
+
+        return _gather({name: self._actors[name] for name in names}, call, watch)
+
+
+class _Died(Disconnected):
+    """The end of a process that it names."""
+
+
+def _has_succeeded(reference: Any, seconds: float = 0) -> bool:
+    try:
+        ray.get(reference, timeout=seconds)
+    except ray.exceptions.RayError:
+        return False
+    return True
 
 
 def _gpus_of_each_trainer(job: Job, place: Place | None) -> int:
@@ -92,17 +178,18 @@ def _gpus_of_each_trainer(job: Job, place: Place | None) -> int:
     room = sum(int(node["Resources"].get("GPU", 0)) // each for node in ray.nodes() if node["Alive"]) if each else 0
     if each and room < job.shape.trainers:
         raise ValueError(
-            f"each of {job.shape.trainers} trainer(s) needs {each} GPU(s) of its own, up to gpu:{each - 1}, and the Ray "
-            f"cluster's {ray.cluster_resources().get('GPU', 0):g} GPU(s) are enough for {room}"
+            f"each of {job.shape.trainers} trainer(s) needs {each} GPU(s) of its own, up to gpu:{each - 1}, and the "
+            f"Ray cluster's {ray.cluster_resources().get('GPU', 0):g} GPU(s) are enough for {room}"
         )
     return each
 
 
-def await_placement(actors: dict[str, Any]) -> None:
+def await_placement(actors: dict[str, Any], poll: Callable[[], None] = lambda: None) -> None:
     """Wait until Ray has found room for every actor."""
     deadline = time.monotonic() + PLACEMENT_SECONDS
 
     def check() -> None:
+        poll()
         if time.monotonic() > deadline:
             free, total = (view().get("CPU", 0) for view in (ray.available_resources, ray.cluster_resources))
             gpus = f", and {ray.available_resources().get('GPU', 0):g} free GPUs" * ("GPU" in ray.cluster_resources())
@@ -130,6 +217,6 @@ def _gather(
                 error.add_note(f"It was raised in {names[reference]}:\n{failure}")
                 raise error from None
             except ray.exceptions.RayActorError as failure:
-                raise ConnectionError(f"{names[reference]} died") from failure
+                raise _Died(f"{names[reference]} died") from failure
         poll()
     return [results[reference] for reference in names]

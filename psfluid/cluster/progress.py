@@ -27,6 +27,7 @@ class Progress:
     turnover: dict[str, dict[str, int]] = field(default_factory=dict)
     evaluations: dict[int, dict[str, float]] = field(default_factory=dict)  # the metrics, by step
     best_step: int | None = None  # once a job with early stopping has ended, the step whose state it gives
+    restarts: int = 0  # how often a lost process has sent the job back to a checkpoint
 
     @property
     def seconds_left(self) -> float | None:
@@ -41,6 +42,7 @@ class Progress:
             f"loss {sum(recent) / len(recent):.4f}" if recent else "starting",
             f"{sum(self.rows.values()):,} rows" if self.rows else "",
             *(f"{count:,} {key}" for key, count in sum(map(Counter, self.turnover.values()), Counter[str]()).items()),
+            f"{self.restarts} restart{'s' * (self.restarts > 1)}" if self.restarts else "",
             "" if left is None else f"{int(left) // 60}:{int(left) % 60:02} left",
         ]
         return "  ".join(filter(None, parts))

@@ -38,9 +38,10 @@ class Core:
         self.rule.start(self.present)
         self._losses: list[float] | None = None  # kept only for a driver that collects them
         self._pause_at = math.inf
-        self._failure = ""
+        self._failure: Message | None = None
         self._clocks = dict.fromkeys(self.present, 0)
         self._pushes: dict[int, Message] = {}
+        self._answers: dict[int, Message] = {}  # to each trainer's last push, less the tensors
         self._joins: dict[int, np.ndarray] = {}
         self._resting: set[int] = set()
         self._effects: deque[Effect] = deque()
@@ -52,20 +53,25 @@ class Core:
 
     def handle(self, peer: int, message: Message) -> Replies:
         if self._failure and peer != DRIVER:
-            return iter([(peer, Message("error", error=self._failure))])
+            return iter([(peer, self._failure)])
+        is_repeat = message.kind == "push" and self._is_last_push(peer, message.step)
+        turn = Turn(message.step, False, None, None) if is_repeat else self._turn(peer % SIDE_LINE)
         try:
-            self.checker.check(peer, message, self._turn(peer % SIDE_LINE))
+            self.checker.check(peer, message, turn)
         except ValueError as problem:
             return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
-        return getattr(self, f"_on_{message.kind}")(peer, message)
+        return (self._on_repeat if is_repeat else getattr(self, f"_on_{message.kind}"))(peer, message)
 
     def lost(self, peer: int) -> Replies:
         if peer == DRIVER:  # no one is left to write the manifest
             self.saver.cancel()
         if peer in self.present and not self._failure:
-            self._failure = f"trainer {peer} is gone"
+            self._failure = Message("gone", error=f"trainer {peer} is gone")
             waiting = [*self._pushes, *self._resting, *(rank + SIDE_LINE for rank in self._joins)]
-            yield from ((other, Message("error", error=self._failure)) for other in waiting)
+            yield from ((other, self._failure) for other in waiting)
+
+    def _is_last_push(self, peer: int, number: int) -> bool:
+        return peer in self.present and peer not in self._resting and 0 <= number == self._clocks[peer] - 1
 
     def _turn(self, rank: int) -> Turn:
         return Turn(
@@ -88,6 +94,13 @@ class Core:
         self._clocks[rank] += 1
         self._effects.extend(self.rule.push(rank))
         return self._proceed()
+
+    def _on_repeat(self, rank: int, message: Message) -> Replies:
+        """A push that has come before changes nothing. If its answer is still to come, that one serves for both."""
+        if rank in self._owing and self._norms is not None:
+            yield rank, Message("norms", tensors={VECTOR: self._norms})
+        elif rank not in self._pushes:  # it must pause just as it was told to, since the other trainers do
+            yield rank, replace(self._answers[rank], tensors=self._parameters(self._changing, message).tensors)
 
     def _on_totals(self, rank: int, message: Message) -> Replies:
         self._owing.discard(rank)
@@ -149,7 +162,10 @@ class Core:
                 yield from self._apply(effect, totals)
             else:
                 self._effects.popleft()
-                yield from ((rank, self._parameters(self._changing, self._pushes.pop(rank))) for rank in effect.ranks)
+                for rank in effect.ranks:
+                    answer = self._parameters(self._changing, self._pushes.pop(rank))
+                    self._answers[rank] = Message(answer.kind, answer.step, answer.numbers)
+                    yield rank, answer
         if self._joins and self._joins.keys() >= self.rule.active:
             joins, self._joins = self._joins, {}
             reply = Message("joined", tensors={VECTOR: np.sum([joins[rank] for rank in sorted(joins)], axis=0)})
@@ -171,7 +187,7 @@ class Core:
             if effect.part is not Part.TABLES:
                 self._count(pushes)
         except Exception as error:  # the state may be half updated
-            self._failure = f"a server's update failed: {error}"
+            self._failure = Message("error", error=f"a server's update failed: {error}")
             raise
         else:
             self._owing, self._norms = set(effect.ranks), norms

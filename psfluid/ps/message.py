@@ -19,11 +19,19 @@ class Message:
     step: int = 0
     numbers: Mapping[str, float] = field(default_factory=dict)
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
-    error: str = ""  # set in a reply that reports a failure
+    error: str = ""  # set in a reply that reports a failure, whose kind is "gone" if it is a TrainerGone
 
 
 class ServerError(RuntimeError):
     """A server answered a request with an error."""
+
+
+class TrainerGone(ServerError):
+    """A server cannot go on, because a trainer's connection has ended."""
+
+
+class Disconnected(ConnectionError):
+    """There is no connection to a server. A ConnectionError from the user's own code is never one of these."""
 
 
 class Service(Protocol):
@@ -49,7 +57,7 @@ class Connection(Protocol):
     def receive(self) -> Message:
         """Wait for the reply, whose tensors are valid until the next `send` returns.
 
-        Raises ServerError for an error reply, and ConnectionError if the server is gone or silent.
+        Raises ServerError for an error reply, and Disconnected if the server is gone or silent.
         """
 
     def close(self) -> None:

@@ -12,6 +12,8 @@
 | load, dump | the driver | state, or some of a table | at once |
 | status | the driver | whether, or at which step, trainers are to pause | progress, and the losses since the last |
 | save | the driver | a `saving.Order`, and a number for its files | `saving`, or `saved` with a report in JSON |
+
+A trainer numbers its pushes. A repeat of its last one is answered but not counted, and an older one is refused.
 """
 
 from collections.abc import Mapping

@@ -7,12 +7,13 @@ import numpy as np
 
 from psfluid.ir.program import ProgramDesc
 from psfluid.ir.tensors import SelectedRows
+from psfluid.ir.text import OperatorError
 from psfluid.kernels.index import IdSet
 from psfluid.ops.values import downloaded, plain
 from psfluid.passes.split import PEERS
 from psfluid.ps.client import Answer, Client, Dial
 from psfluid.ps.job import Job
-from psfluid.ps.message import Message
+from psfluid.ps.message import Disconnected, Message, TrainerGone
 from psfluid.ps.prefetch import Prefetch
 from psfluid.ps.protocol import SIDE_LINE, VECTOR
 from psfluid.ps.remote import RemoteTable
@@ -38,6 +39,8 @@ class Worker:
         self.job, self.split, self.rank = job, job.split, rank
         self.place, self.scope = place or CPUPlace(), scope or Scope()
         self.steps = 0  # the batches that this trainer has computed on
+        self.steps_before = 0  # the job's, when these servers started
+        self._server_steps = 0  # theirs since, at the last reply
         self.paused = False  # whether the servers have asked trainers to rest
         self._client, self._side = Client(job, dial, rank), Client(job, dial, rank + SIDE_LINE)
         self._prefetch = Prefetch(self.split.trainer, self.split.tables)
@@ -66,7 +69,12 @@ class Worker:
         key = program, tuple(feed), tuple(fetches), prune
         if key not in self._runners:
             self._runners[key] = Runner(program, tuple(feed), fetches, self.place, prune)
-        return self._runners[key](feed, self.scope, Keys(program.random_seed, self.steps, self.rank))
+        try:
+            return self._runners[key](feed, self.scope, Keys(program.random_seed, self.steps, self.rank))
+        except OperatorError as error:
+            if isinstance(error.__cause__, Disconnected | TrainerGone):  # no fault of the operator that met it
+                raise error.__cause__ from None
+            raise
 
     def push(self, upcoming: Sequence[Feed] = ()) -> None:
         """Send what `compute` found, and wait for the parameters that the next batches are to use."""
@@ -111,6 +119,7 @@ class Worker:
         answer = self._client.ask(kind, want={name: ids.ids for name, ids in wanted.items()}, **request)
         # Only the replies to pushes tell all trainers the same at the same step.
         self.paused = kind == "push" and "pause" in answer.replies[0].numbers
+        self._server_steps = answer.replies[0].step
         self._take(answer, served, wanted)
 
     def _wanted(self, upcoming: Sequence[Feed]) -> dict[str, IdSet]:
@@ -139,6 +148,7 @@ class Worker:
                     f"the gradient of {source}" if (source := self.split.trainer.main.vars[name].gradient_of) else name
                 )
                 raise FloatingPointError(
-                    f"{what} is NaN or infinite at step {self.steps} of trainer {self.rank}, and was not sent: "
-                    "check the data, or lower the learning rate"
+                    f"{what} is NaN or infinite at step {self.steps_before + self._server_steps + 1} of the job, in "
+                    f"batch {self.steps} of trainer {self.rank}, and was not sent: check the data, or lower the "
+                    "learning rate"
                 )

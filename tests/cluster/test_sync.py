@@ -153,7 +153,7 @@ def test_a_job_that_fails_leaves_the_scope_as_it_was():
 def test_a_gradient_that_is_not_finite_is_never_sent():
     loss, batches = trained(layers.mean(click_model())), click_batches(*UNEVEN)
     batches[1][2]["x"][0, 0] = np.nan
-    with pytest.raises(FloatingPointError, match=r"gradient of \S+ is NaN or infinite at step 3 of trainer 1"):
+    with pytest.raises(FloatingPointError, match=r"gradient of \S+ is NaN .* step 3 of the job, .* of trainer 1"):
         fluid.train(loss, source_of(batches), local=True)
 
 

@@ -55,7 +55,7 @@ def mistakes(core, peer, message):
         yield peer, Message("leave"), "still under way"
         yield peer, with_tensors(message, vector=with_first(tensors[VECTOR], np.nan)), "NaN"
     if kind == "push":
-        for step in (message.step - 1, message.step + 1):
+        for step in (message.step - 2, message.step + 1):
             yield peer, replace(message, step=step), f"{message.step} is next"
     if kind == "dump":
         yield peer, replace(message, numbers={next(iter(core.job.split.pushed)): -1}), "has no number"
@@ -163,7 +163,8 @@ def test_a_request_waits_its_turn(recorded):
     job, requests = recorded
     core, push = Core(job, 0), first(requests, "push")
     assert not list(core.handle(0, push))
-    for again in (push, replace(push, step=1), Message("rest"), Message("begin")):
+    assert not list(core.handle(0, push))  # a repeat, which shares the answer that is to come
+    for again in (replace(push, step=1), Message("rest"), Message("begin")):
         assert "still under way" in refusal(core, 0, again)
     core = Core(job, 0)
     list(core.handle(0, Message("leave")))

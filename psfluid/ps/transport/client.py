@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from psfluid.proto import ps_pb2
-from psfluid.ps.message import Message
+from psfluid.ps.message import Disconnected, Message
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.connection import AlternatingConnection
 from psfluid.ps.transport.secret import Token
@@ -25,10 +25,10 @@ _WITH_TLS = "Check that the server uses TLS, with the same authority, server nam
 class GrpcConnection(AlternatingConnection):
     """Connects `peer` (a trainer's rank, or -1 for the driver) to the server at `address`.
 
-    It waits up to `connect_seconds` for the server to start. After that a reply may take any time, so long as the
-    server's process is never silent for `silence_seconds`. Tensors ride in shared memory if `shared_memory` allows
-    it and each end can open the other's segment; the attribute of that name tells whether they do. Without `tls`,
-    the PSFLUID_TLS_* variables decide.
+    It waits up to `connect_seconds` for the server to start, unless it `has_started`. After that a reply may take any
+    time, so long as the server's process is never silent for `silence_seconds`. Tensors ride in shared memory if
+    `shared_memory` allows it and each end can open the other's segment; the attribute of that name tells whether they
+    do. Without `tls`, the PSFLUID_TLS_* variables decide.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class GrpcConnection(AlternatingConnection):
         *,
         tls: Tls | None = None,
         silence_seconds: float = settings.SILENCE_SECONDS,
+        has_started: bool = False,
     ) -> None:
         token = Token(token)
         self.address, self._tls = address, tls or Tls.from_environment()
@@ -51,7 +52,8 @@ class GrpcConnection(AlternatingConnection):
         try:
             self._cleanup.callback(self._outbox.put, None)
             channel = self._cleanup.enter_context(self._channel(silence_seconds))
-            self._await_listener(connect_seconds)
+            if not has_started:
+                self._await_listener(connect_seconds)
             exchange: Any = channel.stream_stream(settings.EXCHANGE)
             self._call = exchange(
                 iter(self._outbox.get, None),
@@ -85,8 +87,8 @@ class GrpcConnection(AlternatingConnection):
             time.sleep(0.05)
         raise self._unreachable(f"no answer within {seconds:g} seconds")
 
-    def _unreachable(self, reason: str) -> ConnectionError:
-        return ConnectionError(f"cannot connect to the parameter server at {self.address}: {reason}")
+    def _unreachable(self, reason: str) -> Disconnected:
+        return Disconnected(f"cannot connect to the parameter server at {self.address}: {reason}")
 
     def _shake_hands(self, peer: int, shared_memory: bool, seconds: float) -> None:
         own = None
@@ -117,7 +119,7 @@ class GrpcConnection(AlternatingConnection):
 
     def _send(self, message: Message) -> None:
         if not self._hang_up.alive:
-            raise ConnectionError(f"the connection to the parameter server at {self.address} is closed")
+            raise Disconnected(f"the connection to the parameter server at {self.address} is closed")
         for frame in wire.encode(message, self._carrier):
             self._outbox.put(frame)
 
@@ -126,7 +128,7 @@ class GrpcConnection(AlternatingConnection):
             return wire.decode(next(self._call), self._call, self._carrier)
         except (grpc.RpcError, wire.WireError, StopIteration) as problem:
             self.close()
-            raise ConnectionError(f"lost the parameter server at {self.address}: {_explain(problem)}") from None
+            raise Disconnected(f"lost the parameter server at {self.address}: {_explain(problem)}") from None
 
 
 def _explain(problem: Exception) -> str:

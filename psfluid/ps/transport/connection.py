@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Self
 
-from psfluid.ps.message import Message, ServerError
+from psfluid.ps.message import Message, ServerError, TrainerGone
 
 
 class AlternatingConnection(ABC):
@@ -25,7 +25,7 @@ class AlternatingConnection(ABC):
         reply = self._receive()
         self._awaiting_reply = False
         if reply.error:
-            raise ServerError(reply.error)
+            raise (TrainerGone if reply.kind == "gone" else ServerError)(reply.error)
         return reply
 
     @abstractmethod

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from psfluid.ps.message import Message, Service
+from psfluid.ps.message import Disconnected, Message, Service
 from psfluid.ps.transport.connection import AlternatingConnection
 from psfluid.ps.transport.switchboard import Switchboard
 from psfluid.ps.transport.wire import describe
@@ -60,7 +60,7 @@ class LocalConnection(AlternatingConnection):
 
     def _require_open(self) -> None:
         if self._why_ended:
-            raise ConnectionError(f"local parameter server: {self._why_ended}")
+            raise Disconnected(f"local parameter server: {self._why_ended}")
 
 
 def _copy(message: Message) -> Message:
