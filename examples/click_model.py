@@ -6,15 +6,15 @@ from pathlib import Path
 
 import psfluid as fluid
 from psfluid import layers
-from psfluid.data.criteo import CriteoReader
 from psfluid.data.generate import generate_click_log
+from psfluid.data.inference import infer_encoding
 from psfluid.data.source import FileSource
 
 
 def read(folder: Path) -> tuple[FileSource, FileSource]:
     """Training and test rows in Criteo's format, which the trainers read for themselves."""
-    reader = CriteoReader(require_label=True)
-    train, test = (FileSource([folder / name], reader, batch_size=128) for name in ("train.tsv.gz", "test.tsv.gz"))
+    encoding = infer_encoding(folder / "train.tsv.gz")
+    train, test = (FileSource(folder / name, encoding, batch_size=128) for name in ("train.tsv.gz", "test.tsv.gz"))
     return train, test
 
 

@@ -15,7 +15,7 @@ from pyarrow import types
 from psfluid.kernels.text import find_items, hash_spans, nulls_are_empty, take_runs
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"], np.nan)
+_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?"], np.nan)
 _WORDS |= {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -23,7 +23,10 @@ def stacked(columns: Sequence[pa.Array]) -> pa.Array:
     """Columns of one type laid end to end, so that one call, and one release of the GIL, covers them all."""
     if isinstance(columns[0], pa.DictionaryArray):
         columns = [column.dictionary_decode() for column in columns]
-    return pa.concat_arrays(columns)
+    stack = pa.concat_arrays(columns)
+    if types.is_map(stack.type):  # Arrow has few kernels for maps
+        return stack.cast(pa.list_(pa.struct([stack.type.key_field, stack.type.item_field])))
+    return stack
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -104,7 +107,7 @@ class Items:
 
     @classmethod
     def of(cls, cells: pa.Array, separators: str, weighted: bool) -> "Items":
-        """Read lists, maps from ids to weights, or text such as `a|b`, `[1, 2]` and, if `weighted`, `7:0.5 9:2`."""
+        """Read lists, lists of (id, weight), or text such as `a|b`, `[1, 2]` and, if `weighted`, `7:0.5 9:2`."""
         if not is_list(cells.type):
             strings, bad = texts(cells)
             text, offsets = spans(strings)
@@ -115,14 +118,12 @@ class Items:
             if bad is not None:
                 weights = np.where(np.repeat(bad, np.diff(offsets)), np.inf, weights)
             return cls(offsets, text, starts, colons, weights)
-        if types.is_map(cells.type):
-            cells = cells.cast(pa.list_(pa.struct([cells.type.key_field, cells.type.item_field])))
         flat = cells.flatten()
         keys, values = flat.flatten() if types.is_struct(flat.type) else (flat, None)
         strings, bad = texts(stacked([keys]))
         text, edges = spans(strings)
         weights = np.ones(len(flat)) if values is None else numbers(values)
-        offsets = np.concatenate([[0], _lengths(cells)]).cumsum()
+        offsets = np.concatenate([[0], lengths(cells)]).cumsum()
         there = edges[1:] > edges[:-1]
         offsets = np.concatenate([[0], there]).cumsum()[offsets]
         weights = weights if bad is None else np.where(bad, np.inf, weights)
@@ -144,11 +145,12 @@ def _frozen(buffer: pa.Buffer | None, dtype: type) -> np.ndarray:
     return array
 
 
-def _lengths(lists: pa.Array) -> np.ndarray:
+def lengths(lists: pa.Array) -> np.ndarray:
+    """How many values each list has."""
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
 def _firsts(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Each list's first value, and whether it has more."""
-    lengths = _lengths(lists)
-    return lists.flatten().take(pa.array(lengths.cumsum() - lengths, mask=lengths == 0)), lengths > 1
+    sizes = lengths(lists)
+    return lists.flatten().take(pa.array(sizes.cumsum() - sizes, mask=sizes == 0)), sizes > 1

@@ -33,9 +33,9 @@ _NEEDS = {
     "numeric": "must be a number or empty",
     "categorical": "must be one id (a float cannot hold a long one exactly)",
     "list": "must be a list of ids, with a number after each colon",
-    "weight": "is the weight, which must be a number of at least 0",
-    "binary": "is the label, which must be 0/1, -1/1 or true/false unless the task is regression",
-    "regression": "is the label, which must be a number",
+    "weight": "must be a number of at least 0",
+    "binary": "must be 0/1, -1/1 or true/false unless the task is regression",
+    "regression": "must be a number",
 }
 
 
@@ -195,7 +195,8 @@ class Encoding:
         value = table.column(_plan(self, table.schema).places[folded(column.name)])[row].as_py()
         shown = "an empty cell" if value in (None, "") else f"{value!r:.60}"
         needs = _NEEDS[self.task if column.kind == "label" else column.kind]
-        return row, column.name, f"{column.name} {needs}, not {shown}"
+        subject = f"the {column.kind}" if column.kind in ("label", "weight") else column.name
+        return row, column.name, f"{subject} {needs}, not {shown}"
 
     def ids_of(self, column: str, values: Any) -> np.ndarray:
         """The id that each value has in a column: as its cell, or for a list column, as an item."""

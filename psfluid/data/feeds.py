@@ -1,5 +1,6 @@
 """Feeds: choosing their rows, joining them, and cutting a stream of them to size."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -11,13 +12,14 @@ from psfluid.ir.tensors import LoDTensor
 from psfluid.kernels.text import take_runs
 
 Feed = dict[str, Any]
-"""Values by variable name. An array has one row for each example, and comes first; a LoDTensor of one column has
-the same number of sequences for each."""
+"""Values by variable name. An array has one row for each example. A LoDTensor has one level, with the same number
+of sequences for each example; in the first value, that number is one."""
 
 
 def row_count(feed: Feed) -> int:
     """How many examples a feed holds."""
-    return len(next(iter(feed.values())))
+    first = next(iter(feed.values()))
+    return len(first.lod[0]) - 1 if isinstance(first, LoDTensor) else len(first)
 
 
 def take(feed: Feed, rows: np.ndarray) -> Feed:
@@ -27,8 +29,9 @@ def take(feed: Feed, rows: np.ndarray) -> Feed:
         if not isinstance(value, LoDTensor):
             return value.take(rows, axis=0)
         each = (len(value.lod[0]) - 1) // max(1, row_count(feed))
-        data, offsets = take_runs(value.data.ravel(), value.lod[0], (rows[:, None] * each + np.arange(each)).ravel())
-        return LoDTensor(data[:, None], (offsets,))
+        order, shape = (rows[:, None] * each + np.arange(each)).ravel(), value.data.shape[1:]
+        data, offsets = take_runs(value.data.ravel(), value.lod[0] * math.prod(shape), order)
+        return LoDTensor(data.reshape(-1, *shape), (offsets // math.prod(shape),))
 
     return {name: taken(value) for name, value in feed.items()}
 

@@ -25,6 +25,7 @@ SCATTERED_SPLIT_ROWS = 512
 """Where seeking is cheap, splits are small, so that the rows which are shuffled together come from all over."""
 
 _GLIMPSES = 32
+_DECODED_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -86,14 +87,15 @@ class TextFile:
 
     def _parse(self, block: Block, columns: Sequence[int], thorough: bool = True) -> Chunk:
         # A parser does not say where it failed. Halving finds the rows with no second definition of what is valid.
-        tables, broken, waiting = [], {}, [(0, len(block.rows))]
+        broken: dict[int, BadRowsError] = {}
+        tables, waiting = [], [(0, len(block.rows))]
         while waiting and (thorough or not broken):
             start, stop = waiting.pop()
             try:
                 tables.append(self._dialect.parse(block.rows[start:stop], columns))
-            except BadRowsError as error:
+            except BadRowsError as fault:
                 if stop - start == 1:
-                    broken[start] = error.with_traceback(None)
+                    broken[start] = fault.with_traceback(None)
                     tables.append(pa.table([pa.nulls(1)] * len(columns), [self.names[at] for at in columns]))
                 else:
                     waiting += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
@@ -137,7 +139,7 @@ class ParquetFile:
         names = [self.names[at] for at in columns]
         with self._open() as parquet:
             for group, chosen in groupby(range(len(self._groups)) if splits is None else splits, self._groups.item):
-                batches = parquet.iter_batches(SPLIT_ROWS, [group], names, use_threads=False)
+                batches = parquet.iter_batches(self._rows_in(_DECODED_BYTES), [group], names, use_threads=False)
                 batch, end = None, int(self._first_rows[group])
                 for start, stop in _stretches(self._bounds, chosen):
                     while start < stop:
@@ -152,10 +154,14 @@ class ParquetFile:
         """About `size` bytes of rows, from the starts of row groups all over the file."""
         firsts = np.unique(self._groups)
         groups = spread(firsts.tolist(), 8)
-        rows = size // (4 * len(self.names) + self._size // max(1, int(self._first_rows[-1]))) // max(1, len(groups))
+        rows = self._rows_in(size // max(1, len(groups)))
         with self._open() as parquet:
             for group in groups:
-                yield pa.table(next(parquet.iter_batches(max(1, rows), [group], use_threads=False)))
+                yield pa.table(next(parquet.iter_batches(rows, [group], use_threads=False)))
+
+    def _rows_in(self, size: int) -> int:
+        """About how many rows take `size` bytes once decoded."""
+        return max(1, size // (4 * len(self.names) + self._size // max(1, int(self._first_rows[-1]))))
 
     def _error_from(self, first_row: int) -> Callable[[int, str, int | None], DataError]:
         return lambda row, problem, column: DataError(self.stored.name, problem, None, column, first_row + row + 1)
@@ -174,8 +180,7 @@ File = TextFile | ParquetFile
 
 def open_file(file: Stored, layout: Layout, wanted: Sequence[str]) -> File:
     """Look at the start of a file to learn its format and its columns."""
-    with file.open() as stream:
-        is_parquet = stream.read(4) == b"PAR1" or layout.format == "parquet"
+    is_parquet = file.head().startswith(b"PAR1") or layout.format == "parquet"
     return ParquetFile(file, layout) if is_parquet else TextFile(file, layout, wanted)
 
 

@@ -26,10 +26,11 @@ SAMPLE_FILES = 16
 Names = str | Sequence[str]
 """Names of columns, or one string of them between commas."""
 
+_ASKED = "as asked"
 _SEPARATORS = "|,; \t"
 _ID_WORDS = {"id", "ids", "uid", "user", "item", "code", "zip", "key", "hash", "type", "category", "sku"}
 _QUANTITY_WORDS = {"age", "amount", "cnt", "cost", "count", "duration", "income", "length", "num", "price", "total"}
-_GROUPED_NUMBER = r"^\s*[-+$€£]?\s*(\d+,\d+|\d{1,3}([,.' ]\d{3})+([,.]\d+)?|\d+\.?\d*)\s*[%€]?\s*$"
+_GROUPED_NUMBER = r"^\s*[-+$€£]?\s*(\d+,\d+|\d{1,3}([,.'\x{2019}\pZ]\d{3})+([,.]\d+)?|\d+\.?\d*)\s*[%€]?\s*$"
 
 
 def infer_encoding(
@@ -87,9 +88,9 @@ def infer_encoding(
         if kinds.get(name) == "label":
             task, column = sample.label(task)
         elif name in kinds:
-            column = sample.column(kinds[name], "as asked")
+            column = sample.column(kinds[name], _ASKED)
         elif is_criteo and name.upper() in CRITEO_COLUMNS:
-            column = Column(name, "numeric" if name[0] in "Ii" else "categorical", "Criteo's format")
+            column = sample.column("numeric" if name[0] in "Ii" else "categorical", "Criteo's format")
         elif has_pairs:
             column = Column(name, "list", "libsvm's id:value pairs", separators=" \t", weighted=True)
         else:
@@ -118,14 +119,16 @@ class _Sample:
 
     def __init__(self, name: str, parts: list[pa.ChunkedArray], path: str) -> None:
         self.name, self.path, self.type = name, path, parts[0].type
-        self.weighted = pa.types.is_map(self.type)
-        texts = []
+        self.weighted = False
+        texts, self.longest = [], 0
         for array in (cells.stacked(part.chunks) for part in parts if len(part)):
-            values = (
-                array.keys if pa.types.is_map(array.type) else array.flatten() if cells.is_list(array.type) else array
-            )
-            if not pa.types.is_nested(values.type):
-                texts.append(cells.texts(cells.stacked([values]))[0])
+            if cells.is_list(array.type):
+                self.type, self.longest = array.type, max(self.longest, cells.lengths(array).max())
+                array = array.flatten()
+                if pa.types.is_struct(array.type) and array.type.num_fields == 2:
+                    self.weighted, array = True, array.field(0)
+            if not pa.types.is_nested(array.type):
+                texts.append(cells.texts(cells.stacked([array]))[0])
         self.readable = bool(texts)
         text = pc.ascii_trim_whitespace(pa.concat_arrays([pa.array([], pa.string()), *texts]).drop_null())
         try:
@@ -145,20 +148,17 @@ class _Sample:
         if not self.readable:
             return "ignored", f"holds {self.type}"
         if cells.is_list(self.type):
-            floats = not self.weighted and pa.types.is_floating(self.type.value_type)
-            return (
-                ("numeric", "floats")
-                if floats and (not whole or pa.types.is_large_list(self.type))
-                else ("list", "lists")
-            )
+            if pa.types.is_floating(self.type.value_type) and self.longest <= 1:
+                return "numeric", "one float in each list"
+            return ("list", "lists") if whole or len(self.others) else ("ignored", "lists of fractions")
         if not len(self.text):
             return "categorical", "empty in the sample"
-        if len(self.others) > max(1, len(self.text) // 50) or not len(values):
+        # A few words among numbers are bad cells.
+        if len(self.others) > max(1, len(self.text) // (50 if whole else 10)) or not len(values):
             if _share(self.others, r"^\[.*\]$") > 0.9 or _share(self.text, r"\w\|\w") > 0.1:
                 return "list", "text like [a, b] or a|b"
             if _share(self.others, _GROUPED_NUMBER) > 0.98:
-                problem = f"{self.name} has cells like {self.others[0].as_py()!r}, which may be numbers or ids: write"
-                raise DataError(self.path, f"{problem} numbers like 1234.5, or name it in --categorical or --lists")
+                raise self._ambiguous(self.others[0].as_py(), "numbers or ids", "--categorical or --lists")
             if _share(self.text, r"^\d+([ ,;]+\d+)*$") > 0.98:
                 return "list", "several integers in a cell"
             return "categorical", "text"
@@ -187,10 +187,23 @@ class _Sample:
             return Column(self.name, kind, why, separators=marks, weighted=self.weighted or pairs)
         if kind != "numeric" or not len(self.values):
             return Column(self.name, kind, why)
+        if why != _ASKED:
+            self._refuse_thousands()
         low, middle, high = np.quantile(self.values.clip(-1e38, 1e38).astype(np.float32), [0.01, 0.5, 0.99]).tolist()
-        if (self.values == np.floor(self.values)).all() and abs(low) <= 10:
+        if (self.values == np.floor(self.values)).all() and (abs(low) <= 10 or 0 <= 10 * low < middle):
             return Column(self.name, kind, why)
         return Column(self.name, kind, why, low, (middle - low or high - low or 16) / 16)
+
+    def _refuse_thousands(self) -> None:
+        """Among plain integers, 2.610 is no fraction: whatever writes 5 for 5.000 would write 2.61."""
+        pointed = self.text.filter(pc.match_substring(self.text, "."))
+        in_threes = len(pointed) < len(self.text) and _share(pointed, r"^-?[1-9]\d{0,2}(\.\d{3})+$") == 1
+        if in_threes and (_share(pointed, "0$") or len(pc.unique(pointed)) >= 100):
+            raise self._ambiguous(pointed[0].as_py(), "thousands or fractions", "--numeric")
+
+    def _ambiguous(self, cell: str, readings: str, flags: str) -> DataError:
+        problem = f"{self.name} has cells like {cell!r}, which may be {readings}"
+        return DataError(self.path, f"{problem}: write numbers like 1234.5, or name the column in {flags}")
 
     def label(self, task: str | None) -> tuple[str, Column]:
         """The task, and the column as its label."""
@@ -213,17 +226,18 @@ class _Sample:
 
 
 def _share(text: pa.Array, pattern: str) -> float:
-    return pc.mean(pc.match_substring_regex(text.view(pa.binary()), pattern)).as_py() or 0.0
+    return pc.mean(pc.match_substring_regex(text, pattern)).as_py() or 0.0
 
 
 def _are_counts(values: np.ndarray) -> bool:
     """Whether integers have a long tail and fall away from one peak. The frequencies of codes jump about."""
     distinct, counts = np.unique(values, return_counts=True)
     low, middle, high = np.quantile(values, [0.01, 0.5, 0.99])
-    if len(distinct) < 5 or high - middle <= 2 * (middle - low):
+    if len(distinct) < 5 or high - middle < 2 * (middle - low):
         return False
     inward = distinct - np.sign(distinct - distinct[counts.argmax()])
     at = np.searchsorted(distinct, inward)
     neighbours = np.where(distinct[at] == inward, counts[at], 0)
     beyond_chance = np.maximum(0, counts - neighbours - 2 * np.sqrt(counts + neighbours))
-    return bool(beyond_chance.sum() < 0.2 * (len(values) - counts.max()) and beyond_chance.sum() < 0.03 * len(values))
+    allowed = 0.2 if high - middle > 20 * (middle - low) else 0.03  # a tail that long is evidence in itself
+    return bool(beyond_chance.sum() < allowed * (len(values) - counts.max()))

@@ -79,7 +79,9 @@ class Lines:
     def read(self, marks: np.ndarray, splits: Iterable[int]) -> Iterator[Block]:
         """The rows of some splits, in blocks that are worth a call to a parser. If compressed, they must ascend."""
         with self._open() as stream:
-            at, texts, lines, size = 0, [], [], 0
+            texts: list[bytes] = []
+            lines: list[np.ndarray] = []
+            at = size = 0
             for split in splits:
                 (start, line, row), (stop, _, end_row) = marks[split : split + 2].tolist()
                 if self.compression:

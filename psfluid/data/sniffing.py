@@ -16,10 +16,10 @@ from psfluid.data.storage import Stored
 LABELS = ("label", "click", "clicked", "is_click", "target", "y", "rating")
 """A column with one of these names is the label, unless another is named."""
 
-_HEAD_ROWS = 200
+_HEAD_ROWS = 100
 _TITLE_ROWS = 20
 _LIBSVM = re.compile(rb"\s*([^\s:,;]+\s+)?([\w:]+:[-+.\deE]+\s+)+(#.*\s*)?")
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 _CRITEO = Layout("criteo", CRITEO_COLUMNS, ("label",))
 
 
@@ -31,7 +31,7 @@ def sniff(file: Stored, layout: Layout, wanted: Sequence[str]) -> tuple[Lines, D
     lines = Lines(file, file.compression())
     head = _head(lines)
     rows = [row for _, row in head if not row.startswith(b"#")] or [row for _, row in head]
-    if b"\0" in rows[0]:
+    if 8 * rows[0].count(0) > len(rows[0]):
         raise DataError(file.name, "a NUL byte: the file is binary, damaged or UTF-16; it must be UTF-8 text", 1)
     below_comments = replace(lines, first_line=next((n for n, row in head if not row.startswith(b"#")), 1))
     pairs = [row for row in rows if len(row.split()) > 1 or b":" in row]  # a libsvm row may be a label alone
@@ -78,6 +78,8 @@ def _delimited(
     else:
         problem = f"there is no header: name the {width} columns with --columns, or give the --format"
         raise DataError(lines.file.name, problem, head[0][0])
+    if lines.first_line == 1:  # with no header to end it, a title is known only by its #
+        lines = replace(lines, first_line=next((n for n, c in head if len(c) == width or c[0][:1] != "#"), 1))
     # A row of empty cells is a spreadsheet's blank line, unless there is no label to be missed in it.
     if {folded(name) for name in layout.optional[:1] or LABELS} & set(map(folded, names)):
         lines = replace(lines, filler=ord(delimiter))

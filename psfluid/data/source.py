@@ -9,7 +9,9 @@ import copy
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby, repeat
 
@@ -21,7 +23,7 @@ from psfluid.data.feeds import Feed, ahead, in_batches, regroup
 from psfluid.data.files import File, encoded, open_file, spread
 from psfluid.data.hashing import salt, uniform
 from psfluid.data.layout import locate
-from psfluid.data.storage import Paths, find_files
+from psfluid.data.storage import Paths, Stored, find_files
 
 WINDOW_ROWS = 1 << 16
 WINDOW_BYTES = 1 << 26
@@ -30,8 +32,6 @@ MIN_SPLITS = 256
 """Even a small source has this many splits, so that it can be shared evenly."""
 SKIPPED = "skipped"
 """The mask of bad rows in the feeds of `stream`."""
-
-Reader = Encoding
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -77,7 +77,8 @@ class FileSource:
         self.encoding, self.batch_size, self.shuffle, self.seed = encoding, batch_size, shuffle, seed
         self._files = _open_all(paths, encoding)
         self.paths = [file.stored.name for file in self._files]
-        cuts = [file.scan(max(16, MIN_SPLITS // len(self._files))) for file in self._files]
+        cuts = _each(lambda file: file.scan(max(16, MIN_SPLITS // len(self._files))), self._files)
+        self._identities = _each(lambda file: _identity(file.stored), self._files)
         # Rows, splits and runs are numbered through all the files.
         self._first_splits = np.cumsum([0, *(len(cut.runs) for cut in cuts)])
         self._bounds = np.concatenate([[0], *(np.diff(cut.bounds) for cut in cuts)]).cumsum()
@@ -105,9 +106,8 @@ class FileSource:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of what decides the batches: the files' names, sizes and splits, and the settings."""
-        files = [(os.path.basename(file.stored.path), file.stored.size) for file in self._files]
-        settings = files, self.encoding.to_json(), self.batch_size, self.shuffle, self.seed, self._band
+        """A digest of what decides the batches: the files' names, sizes, starts and splits, and the settings."""
+        settings = self._identities, self.encoding.to_json(), self.batch_size, self.shuffle, self.seed, self._band
         return hashlib.sha256(repr(settings).encode() + self._bounds.tobytes() + self._bad.tobytes()).hexdigest()
 
     def __call__(self, rank: int, trainers: int, epoch: int, position: np.ndarray | None = None) -> Iterator[Feed]:
@@ -217,6 +217,10 @@ class FileSource:
 
     def _has(self, rows: np.ndarray) -> np.ndarray:
         draws = uniform(rows, salt("hold out", self.seed))
+        if (classes := len(self._runs) // MIN_SPLITS) > 2:
+            # The lowest draws go to few splits, from all over, so that a small slice is quick to read.
+            splits = self._bounds.searchsorted(rows, "right") + self.seed
+            draws = (np.floor(splits * _GOLDEN_RATIO % 1 * classes) + draws) / classes
         inside = (self._band[0] <= draws) & (draws < self._band[1])
         return inside & (self._bad.take(self._bad.searchsorted(rows), mode="clip") != rows) if self.skipped else inside
 
@@ -236,10 +240,22 @@ def _parts(sizes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _open_all(paths: Paths, encoding: Encoding) -> list[File]:
-    files = [open_file(file, encoding.layout, encoding.needed) for file in find_files(paths)]
+    files = _each(lambda file: open_file(file, encoding.layout, encoding.needed), find_files(paths))
     for file in files:
         locate(encoding.needed, file.names, file.stored.name)
     return files
+
+
+def _each(function: Callable, items: Sequence) -> list:
+    """Map in a few threads, since a file is mostly waited for, or scanned without the GIL."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, items))
+
+
+def _identity(file: Stored) -> tuple[str, int, int]:
+    return os.path.basename(file.path), file.size, zlib.crc32(file.head())
 
 
 def _check_batch_size(batch_size: int) -> None:

@@ -48,10 +48,14 @@ class Stored:
             problem = os.strerror(error.errno) if error.errno else f"the file is truncated, damaged or gone ({error})"
             raise DataError(self.name, problem) from None
 
+    def head(self) -> bytes:
+        """The first few thousand bytes."""
+        with self.open() as file:
+            return file.read(4096)
+
     def compression(self) -> str | None:
         """The codec, told by content."""
-        with self.open() as file:
-            head = file.read(4)
+        head = self.head()
         return next((codec for magic, codec in _COMPRESSIONS.items() if head.startswith(magic)), None)
 
     def beside(self, name: str) -> bytes | None:
@@ -70,7 +74,7 @@ def find_files(paths: Paths) -> list[Stored]:
     Within a folder or a glob, empty files are passed over; within a folder, so are hidden files, markers and notes.
     """
     found = []
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for path in (os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)):
         found += _remote(*uri.groups("")) if (uri := _URI.fullmatch(path)) else _local(path)
     if not found:
         raise ValueError("no files were given")
@@ -117,6 +121,8 @@ def _matches(path: str, patterns: list[str]) -> bool:
     if not patterns:
         return not _NOT_DATA.search(path)
     first, _, rest = path.partition("/")
+    if first.startswith(".") and not patterns[0].startswith("."):
+        return False
     if patterns[0] == "**":
         return bool(path) and (_matches(path, patterns[1:]) or _matches(rest, patterns))
     return bool(path) and fnmatchcase(first, patterns[0]) and _matches(rest, patterns[1:])

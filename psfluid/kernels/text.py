@@ -193,7 +193,7 @@ def encode_numbers(
     fit = True
     for row in range(len(ids)):
         for column, field in enumerate(fields):
-            value = np.float64(np.float32(values[column, row]))  # or a float32 column would differ from its text
+            value: float = np.float64(np.float32(values[column, row]))  # or float32 columns would differ from text
             fit &= not math.isinf(value)
             there = math.isfinite(value)
             value = (value - scales[field, 0]) * scales[field, 1] if there else 0.0

@@ -26,7 +26,7 @@ def test_paths_give_the_same_objects():
     from psfluid.layers import nn
     from psfluid.layers.nn import fc
 
-    import psfluid.data.criteo
+    import psfluid.data.source
 
     assert fc is nn.fc is psfluid.layers.fc is fluid.layers.nn.fc
     assert (Program, CompiledProgram) == (fluid.Program, fluid.CompiledProgram)

@@ -2,8 +2,8 @@ import gzip
 
 import numpy as np
 
-from psfluid.data.criteo import CriteoReader
 from psfluid.data.generate import generate_click_log
+from psfluid.data.inference import infer_encoding
 from psfluid.data.metrics import auc
 from psfluid.data.source import stream
 
@@ -20,7 +20,7 @@ def test_a_seed_gives_one_log(tmp_path):
 def test_what_one_seed_teaches_holds_for_another(tmp_path):
     generate_click_log(tmp_path / "train", 100_000, 1)
     generate_click_log(tmp_path / "test", 20_000, 2)
-    train, test = stream([tmp_path / "train", tmp_path / "test"], CriteoReader(), 100_000)
+    train, test = stream([tmp_path / "train", tmp_path / "test"], infer_encoding(tmp_path / "train"), 100_000)
     known, slots = np.unique(np.vstack([train["ids"], test["ids"]]), return_inverse=True)
     rate = train["label"].mean()
     seen = np.bincount(slots[:100_000].ravel(), minlength=len(known))
