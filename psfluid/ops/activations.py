@@ -1,6 +1,7 @@
 """Functions of one tensor. Each is `X -> Out`, so that any layer's `act` can name any of them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from psfluid.ir.types import VarType
 from psfluid.kernels.axes import extreme
 from psfluid.kernels.special import erf, exp, expm1, sigmoid, softplus, tanh
 from psfluid.kernels.sums import summed
+from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator
 from psfluid.ops.shapes import axis_of, floating
 
@@ -26,6 +28,21 @@ class Activation(Op):
         return floating(x)
 
 
+class Curved(Activation):
+    """An activation with a second derivative. Its `backward` takes `d_out`, and then either X or Out."""
+
+    def curvature(self, b: Builder, seen: Var) -> Var | None:
+        """Emit the derivative of the slope by the value that `backward` takes. None stands for 0."""
+        raise NotImplementedError
+
+    def grad_of_backward(self, b: Builder, *values: Any) -> tuple[Var, Var | None]:
+        d_out, seen, _, push = values
+        sloped = b.temporary(b.gradient_type(d_out.type))
+        b.append(self.type, {"DOut": push, self.inputs[1].name: seen}, {"Out": sloped}, self.attrs)
+        curvature = self.curvature(b, seen)
+        return sloped, curvature and b.emit("elementwise_mul", b.emit("elementwise_mul", push, d_out), curvature)
+
+
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = x - extreme(x, (axis % x.ndim,))
     return shifted - np.log(summed(exp(shifted), (axis % x.ndim,)))
@@ -38,7 +55,7 @@ def softmax_gradient(out: Array, d_out: Array, axis: int) -> Array:
 
 
 @operator("relu")
-class Relu(Activation):
+class Relu(Curved):
     """max(X, 0)."""
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
@@ -47,9 +64,12 @@ class Relu(Activation):
     def backward(self, d_out: Array, out: Array, *, into: Array | None = None) -> Array:
         return np.multiply(d_out, out > 0, out=into)
 
+    def curvature(self, b: Builder, seen: Var) -> None:
+        return None
+
 
 @operator("sigmoid")
-class Sigmoid(Activation):
+class Sigmoid(Curved):
     """1 / (1 + exp(-X))."""
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
@@ -58,9 +78,12 @@ class Sigmoid(Activation):
     def backward(self, d_out: Array, out: Array) -> Array:
         return (1 - out) * out * d_out
 
+    def curvature(self, b: Builder, seen: Var) -> Var:
+        return b.emit("scale", seen, scale=-2.0, bias=1.0)
+
 
 @operator("tanh")
-class Tanh(Activation):
+class Tanh(Curved):
     """The hyperbolic tangent."""
 
     def kernel(self, x: Array, *, into: Array | None = None) -> Array:
@@ -69,9 +92,12 @@ class Tanh(Activation):
     def backward(self, d_out: Array, out: Array) -> Array:
         return (1 - out * out) * d_out
 
+    def curvature(self, b: Builder, seen: Var) -> Var:
+        return b.emit("scale", seen, scale=-2.0)
+
 
 @operator("square")
-class Square(Activation):
+class Square(Curved):
     """X * X."""
 
     def infer(self, x: VarType) -> VarType:
@@ -82,6 +108,9 @@ class Square(Activation):
 
     def backward(self, d_out: Array, x: Array) -> Array:
         return 2 * d_out * x
+
+    def curvature(self, b: Builder, seen: Var) -> Var:
+        return b.emit("fill_any_like", seen, value=2.0)
 
 
 @operator("logsigmoid")

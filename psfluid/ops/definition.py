@@ -120,6 +120,10 @@ class Op:
         """Given a Builder, the inputs, the outputs and their gradients, emit the gradient of each input slot."""
         return _emit_backward(self, *args)
 
+    def grad_of_backward(self, b: "Builder", *values: Any) -> Any:
+        """The `grad` of the operator `<type>_grad`, which is what gives second derivatives."""
+        raise NotImplementedError(f"psfluid has no gradient for {self.type}, which is itself a gradient")
+
     @property
     def attrs(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.attributes}
@@ -231,7 +235,7 @@ def _gradient_operator(cls: type[Op]) -> type[Op]:
         "kernel": cls.backward,
         "extras": frozenset(_parameters(cls.backward, inspect.Parameter.KEYWORD_ONLY)),
         "differentiable": True,  # so that a second derivative is refused, not dropped
-        "grad": _refuse_second_derivative,
+        "grad": cls.grad_of_backward,
         "raw": (*cls.raw, *(_gradient_slot(slot).name for slot in cls.outputs if slot.name in cls.raw)),
         "aliases": bool(cls.aliases),
         "effects": False,
@@ -245,10 +249,6 @@ def _gradient_operator(cls: type[Op]) -> type[Op]:
         "__doc__": f"The gradient of {cls.type}.",
     }
     return type(f"{cls.__name__}Grad", (cls,), members)
-
-
-def _refuse_second_derivative(op: Op, *_: Any) -> None:
-    raise NotImplementedError(f"psfluid has no gradient for {op.type}, which is itself a gradient")
 
 
 def _emit_backward(op: Op, b: "Builder", *values: Any) -> Any:

@@ -10,7 +10,7 @@ from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
 from psfluid.kernels.special import erf, exp
-from psfluid.ops.activations import Activation
+from psfluid.ops.activations import Activation, Curved
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
 
@@ -45,13 +45,16 @@ class Log(Ufunc):
 
 
 @operator("sqrt")
-class Sqrt(Ufunc):
+class Sqrt(Ufunc, Curved):
     """The square root."""
 
     function = np.sqrt
 
     def backward(self, d_out: Array, out: Array) -> Array:
         return d_out / out * 0.5
+
+    def curvature(self, b: Builder, seen: Var) -> Var:
+        return b.emit("scale", b.emit("pow", seen, factor=-2.0), scale=-0.5)
 
 
 @operator("rsqrt")

@@ -10,6 +10,7 @@ from psfluid.ir.types import Dim, Shape, VarType
 from psfluid.kernels.device import filled, to_device
 from psfluid.kernels.windows import Axis, Convolution, Windows
 from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.multilinear import Multilinear
 from psfluid.ops.normalization import channel_axis
 from psfluid.ops.shapes import agreed, floating, same_dtype, shaped
 
@@ -65,7 +66,7 @@ class Sliding(Op):
         return Axis(length, window, stride, dilation, before, places)
 
 
-class Filtering(Sliding):
+class Filtering(Sliding, Multilinear):
     """What convolution and its transpose share."""
 
     dilations: tuple[int, ...] = (1, 1)

@@ -4,8 +4,9 @@ import math
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Shape, VarType, product
-from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.definition import operator, require
 from psfluid.ops.elementwise import broadcast, sum_to
+from psfluid.ops.multilinear import Multilinear
 from psfluid.ops.shapes import agreed, same_dtype, shaped
 
 
@@ -43,7 +44,7 @@ def matmul_to(a: Array, b: Array, shape: tuple[int, ...]) -> Array:
 
 
 @operator("mul", ("X", "Y"))
-class Mul(Op):
+class Mul(Multilinear):
     """The product of X and Y, each flattened to a matrix after its first `*_num_col_dims` axes."""
 
     x_num_col_dims: int = 1
@@ -71,7 +72,7 @@ class Mul(Op):
 
 
 @operator("matmul", ("X", "Y"))
-class MatMul(Op):
+class MatMul(Multilinear):
     """`alpha * X @ Y` over the last two axes; the others broadcast. A vector is a row as X, and a column as Y."""
 
     transpose_x: bool = False

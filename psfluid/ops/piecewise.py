@@ -4,7 +4,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
-from psfluid.ops.activations import Activation
+from psfluid.ops.activations import Activation, Curved
+from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import operator, require
 
 
@@ -58,7 +59,7 @@ class Relu6(Clamp):
 
 
 @operator("leaky_relu")
-class LeakyRelu(Activation):
+class LeakyRelu(Curved):
     """max(X, alpha * X)."""
 
     alpha: float = 0.02
@@ -70,6 +71,9 @@ class LeakyRelu(Activation):
     def backward(self, d_out: Array, x: Array) -> Array:
         whole = x > 0 if self.alpha <= 1 else x < 0
         return (~whole * x.dtype.type(self.alpha) + whole) * d_out
+
+    def curvature(self, b: Builder, seen: Var) -> None:
+        return None
 
 
 @operator("hard_sigmoid")

@@ -12,6 +12,7 @@ from psfluid.kernels.axes import extreme, running_totals
 from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.multilinear import Multilinear
 from psfluid.ops.shapes import axis_of, floating, shaped
 
 
@@ -53,7 +54,7 @@ def filled(like: Array, values: Array) -> Array:
 
 
 @operator("reduce_sum")
-class ReduceSum(Reduction):
+class ReduceSum(Reduction, Multilinear):
     """The sum along the axes `dim`, or all of them."""
 
     total = "sum"
@@ -66,7 +67,7 @@ class ReduceSum(Reduction):
 
 
 @operator("reduce_mean")
-class ReduceMean(Reduction):
+class ReduceMean(Reduction, Multilinear):
     """The mean along the axes `dim`, or all of them."""
 
     total = "mean"
@@ -161,7 +162,7 @@ class CumulativeSum(Op):
 
 
 @operator("mean")
-class Mean(Op):
+class Mean(Multilinear):
     """The mean of every element."""
 
     total = "mean"
