@@ -17,6 +17,7 @@ _IN_C: dict[Any, str] = {
     np.divide: "{0} / {1}",
     np.negative: "-{0}",
     np.absolute: "fabs({0})",
+    np.sign: "{0} > 0 ? (T)1 : {0} < 0 ? (T)-1 : {0}",
     np.sqrt: "sqrt({0})",
     np.power: "pow({0}, {1})",
     np.maximum: "{0} > {1} || {0} != {0} ? {0} : {1}",

@@ -9,7 +9,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoDTensor, SelectedRows
 from psfluid.ir.types import Kind, VarType
-from psfluid.kernels.device import all_to_host, beside, move, select
+from psfluid.kernels.device import all_to_host, beside, move, on_host, select
 from psfluid.kernels.rows import densified
 from psfluid.tables.table import Table
 
@@ -72,6 +72,8 @@ def downloaded(value: Any) -> Any:
     """`value` on the host, all its arrays crossing together."""
     arrays: list[Any] = []
     map_arrays(arrays.append, value)  # type: ignore[arg-type]
+    if all(map(on_host, arrays)):
+        return value
     copies = iter(all_to_host(arrays))
     return map_arrays(lambda _: next(copies), value)
 

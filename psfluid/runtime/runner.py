@@ -111,8 +111,10 @@ class Runner:
         likes, count = self._compiler.likes, len(self._feeds)
         result = moved(arguments[:count], likes[HOST]) if self._on_host else arguments[:count]
         for (name, home), value in zip(self._homes.items(), arguments[count:], strict=True):
-            result.append(moved(value, likes[home]))
-            scope.put(name, result[-1])
+            if home != HOST or type(value) is not np.ndarray:
+                value = moved(value, likes[home])
+                scope.put(name, value)
+            result.append(value)
         return result
 
     def _compile(self, arguments: list[Any]) -> Function:

@@ -39,9 +39,20 @@ def test_nvrtc_compiles_a_twin(check, like):
         check(like)
     for source in sources:
         program = nvrtc.createProgram(source, "twin.cu", [], [])
-        nvrtc.compileProgram(program, [*cuda.OPTIONS, "-arch=sm_90"])
+        nvrtc.compileProgram(program, [*cuda.OPTIONS, "-arch=sm_90", "-diag-suppress=177"])
+        # 177 is the warning about a number that a formula takes and has no use for.
         assert nvrtc.getCUBIN(program) and not nvrtc.getProgramLog(program).strip("\0")
         nvrtc.destroyProgram(program)
+
+
+@needs_compiler
+@pytest.mark.slow
+def test_the_conformance_cases_pass_through_the_twins(monkeypatch):
+    main = runpy.run_path(str(Path(__file__).with_name("gpu_checks.py")))["main"]
+    monkeypatch.setenv("CPU_NUM", "1")
+    monkeypatch.setattr("sys.argv", ["gpu_checks.py", "--stand-in", "conformance/*"])
+    with twins.emulated() as sources:
+        assert not main() and sources
 
 
 @needs_gpu

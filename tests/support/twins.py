@@ -17,7 +17,7 @@ from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.noise import random_bits
 from psfluid.kernels.rows import add_rows, take_rows
 from psfluid.kernels.update import update_all, update_rows
-from psfluid.ops import updates
+from psfluid.ops import conditioning, updates
 from support.device import DeviceArray
 
 FLOATS, NUMBERS = ("float32", "float64"), ("float32", "float64", "int32", "int64")
@@ -25,7 +25,7 @@ FLOATS, NUMBERS = ("float32", "float64"), ("float32", "float64", "int32", "int64
 FORMULAS = {
     **{updates.sgd: 1, updates.accumulate: 1, updates.momentum: 2, updates.nesterov: 2, updates.adagrad: 2},
     **{updates.decayed_adagrad: 2, updates.adam: 3, updates.adamax: 3, updates.adadelta: 3, updates.rmsprop: 4},
-    **{updates.ftrl: 3, updates.ftrl_by_roots: 3},
+    **{updates.ftrl: 3, updates.ftrl_by_roots: 3, conditioning.l1_decay: 1, conditioning.l2_decay: 1},
 }
 same = functools.partial(np.testing.assert_array_equal, strict=True)
 
