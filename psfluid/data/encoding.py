@@ -16,7 +16,7 @@ from psfluid.data import cells
 from psfluid.data.errors import DataError
 from psfluid.data.feeds import Feed, join
 from psfluid.data.hashing import salt
-from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded, locate
+from psfluid.data.layout import Layout, folded, locate
 from psfluid.ir.tensors import LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
@@ -62,17 +62,12 @@ class Column:
 Faults = dict[Column, np.ndarray]
 """For each column with bad cells, a mask of their rows."""
 
-_CRITEO = (
-    Column("label", "label"),
-    *(Column(name, "numeric" if name[0] == "I" else "categorical") for name in CRITEO_COLUMNS[1:]),
-)
-
 
 @dataclass(frozen=True)
 class Encoding:
     """Turns named columns into the feeds that `feeds` lists. A row's feeds depend on that row alone."""
 
-    columns: tuple[Column, ...] = _CRITEO
+    columns: tuple[Column, ...]
     task: str = "binary"
     layout: Layout = field(default_factory=Layout)
     """How to read the files that do not name their own columns."""
