@@ -1,6 +1,7 @@
 """Merging what several trainers pushed for one step. Sums go in rank order, so that a rerun gives the same bits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ from psfluid.kernels.index import IdSet, frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.rows import add_rows
 from psfluid.passes.split import Merge
+
+
+def is_ignored(merge: Merge, weight: float) -> bool:
+    """Whether a value counts as zero. A trainer that weighs nothing has taken the mean of nothing, which is NaN."""
+    return merge is Merge.MEAN and not weight
 
 
 def factors(merge: Merge, weights: Sequence[float]) -> list[float]:
@@ -22,13 +28,14 @@ def factors(merge: Merge, weights: Sequence[float]) -> list[float]:
 
 def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
     """One value for all of `values`, which are arrays or else SelectedRows whose rows are distinct."""
+    if is_ignored(merge, sum(weights)):
+        return scaled(values[0], 0)
     if len(values) == 1:
         return values[0]
     if merge is Merge.SAME:
         if not all(np.array_equal(value, values[0], equal_nan=True) for value in values[1:]):
             raise ValueError(f"the trainers must agree on {name}, which the optimizer reads, but they do not")
         return values[0]
-    # A trainer that weighs nothing has taken the mean of nothing, so its value may be NaN.
     terms = [(value, factor) for value, factor in zip(values, factors(merge, weights), strict=True) if factor]
     if isinstance(values[0], SelectedRows):
         return _merged_rows(terms, per_row=merge is Merge.ROW_MEAN)
@@ -41,6 +48,13 @@ def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[flo
     for value, factor in flat[2:]:
         _combine(total, frozen(total), number(1), value, factor)
     return total.reshape(values[0].shape)
+
+
+def scaled(value: Any, factor: float) -> Any:
+    """An array or SelectedRows times `factor`. Even NaN times 0 is 0."""
+    if isinstance(value, SelectedRows):
+        return replace(value, values=scaled(value.values, factor))
+    return value * factor if factor else np.zeros_like(value)
 
 
 @compiled

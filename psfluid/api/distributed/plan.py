@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from psfluid.ir.program import OpDesc, ProgramDesc, Role
 from psfluid.ir.text import OperatorError
 from psfluid.passes.prune import needed
-from psfluid.passes.split import Merge, Split
+from psfluid.passes.split import Merge, Split, without_outputs
 from psfluid.passes.split.flat import Flat, downstream
 from psfluid.ps.job import Job, Shape
 
@@ -24,11 +24,13 @@ class Plan:
 def plan(program: ProgramDesc, startup: ProgramDesc, loss: str, shape: Shape) -> Plan:
     """Split `program`. As in Fluid, the state of its metrics stays with each trainer, which can reset it by hand."""
     training = needed(program.main.ops, [loss], lambda op: op.role is not Role.FORWARD)
-    shared = program.copy()
-    shared.main.ops, metrics = _without_metrics(program, training)
+    shared = without_outputs(program, startup)
+    shared.main.ops, metrics = _without_metrics(shared, training)
     split = _averaging_split(shared, loss, shape)
     made = {name for op in split.trainer.main.ops for name in op.writes}
     names = {name: value for name, value in Flat(shared).latest.items() if value in made}
+    for name in made & program.main.vars.keys():  # a persistable loss is to be in each trainer's Scope
+        split.trainer.main.vars[name].persistable = program.main.vars[name].persistable
     for op in metrics:
         split.trainer.main.ops.append(op.renamed(lambda name: names.get(name, name), str))
         names.update({name: name for name in op.writes})

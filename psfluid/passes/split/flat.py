@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc, Role, VarDesc
 from psfluid.ops.builder import Builder
 from psfluid.passes.lower import SEPARATOR, base_name, lower
 from psfluid.passes.prune import has_effects, needed
+from psfluid.passes.types import output_types
 
 
 class Flat:
@@ -17,6 +18,8 @@ class Flat:
         self.vars = self.program.main.vars
         lowered = lower(original.main.ops, [name for name, var in self.vars.items() if var.persistable])
         self.ops = [op.renamed(self._declare, self._declare) for op in lowered.ops]
+        self._retype(original, lowered.ops)
+        self.made_by = producers(self.ops)
         self.latest = {name: self._declare(value) for name, value in lowered.latest.items()}
         self.finals = {
             name: value for name, value in self.latest.items() if self.vars[name].persistable and value != name
@@ -29,6 +32,17 @@ class Flat:
         if name not in self.vars:
             self.vars[name] = VarDesc(name, self.vars[base_name(value)].type)
         return name
+
+    def _retype(self, original: ProgramDesc, ops: list[OpDesc]) -> None:
+        """A variable that is overwritten declares its last value, and the others may have had other shapes."""
+        values = {value for op in ops for value in op.writes if not self.vars[base_name(value)].persistable}
+        overwritten = {base_name(value) for value in values if value != base_name(value)}
+        for op in ops:
+            chosen = [value for value in op.writes if base_name(value) in overwritten]
+            if chosen and op.role is Role.FORWARD and not op.blocks:
+                types, _ = output_types(original, original.main, op, lambda value: self.vars[self._declare(value)].type)
+                for value in chosen:
+                    self.vars[self._declare(value)].type = types[value]
 
     def builder(self, ops: list[OpDesc], like: OpDesc | None = None) -> Builder:
         """A Builder that appends to `ops`, on behalf of the operator `like`."""
@@ -45,6 +59,18 @@ class Flat:
         copy = self.program.copy()
         copy.main.ops = list(ops)
         return copy
+
+
+def without_outputs(program: ProgramDesc, startup: ProgramDesc) -> ProgramDesc:
+    """A copy in which only state is persistable, and not what a step computes afresh and nothing initializes.
+
+    Scripts mark a loss or a prediction as persistable so that it outlasts a run.
+    """
+    copy, kept = program.copy(), {name for op in startup.main.ops for name in op.writes}
+    kept.update(lower(program.main.ops).inputs)
+    for name in producers(program.main.ops).keys() - kept:
+        copy.main.vars[name].persistable = False
+    return copy
 
 
 def downstream(

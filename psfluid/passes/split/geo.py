@@ -3,10 +3,10 @@
 from psfluid.ir.program import OpDesc, ProgramDesc, Role, VarDesc
 from psfluid.ir.types import Kind, VarType
 from psfluid.ops.definition import definition
-from psfluid.passes.split.flat import Flat, producers
+from psfluid.passes.split.flat import Flat
 from psfluid.passes.split.layout import is_sparse_lookup, uses
-from psfluid.passes.split.plan import Merge, Split, refusal
-from psfluid.passes.split.sides import count_examples, declared_merge
+from psfluid.passes.split.plan import Merge, Split, declared_merge, refusal
+from psfluid.passes.split.sides import count_examples
 
 CHANGE = "@CHANGE"
 
@@ -22,7 +22,7 @@ def split_geo(program: ProgramDesc, loss: str) -> Split:
     read = uses(program, ops)
     families = tuple(family for name in state if (family := _family(name, state, read)))
     by_row = {name for family in families for name in family}
-    writers = producers(flat.ops)
+    writers = flat.made_by
     server_ops: list[OpDesc] = []
     b, pushed = flat.builder(server_ops), {}
     for name, final in flat.finals.items():
@@ -43,7 +43,7 @@ def split_geo(program: ProgramDesc, loss: str) -> Split:
         else:
             b.append("elementwise_add", {"X": name, "Y": change}, {"Out": name}, {})
         counts = not type.is_float and writers[final].role is not Role.OPTIMIZE
-        merge = declared_merge(writers[final], final) or (Merge.SUM if counts else Merge.MEAN)
+        merge = declared_merge(flat.program, writers[final], final) or (Merge.SUM if counts else Merge.MEAN)
         if counts and definition(writers[final].type).ages:  # each trainer has replaced the same counts in a window
             merge = Merge.MEAN
         pushed[change] = Merge.ROW_MEAN if name in by_row else merge

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 from psfluid.ir.program import OpDesc, Role, VarDesc
 from psfluid.ir.types import FLOAT64, Kind, VarType
-from psfluid.ops.definition import definition, instantiate
+from psfluid.ops.definition import definition
 from psfluid.passes.prune import needed
+from psfluid.passes.split.batch import batch_feeds, has_fixed_size, mean_weight, removes_batch, unfinished
 from psfluid.passes.split.flat import Flat, downstream, producers
-from psfluid.passes.split.plan import PEERS, Merge, refusal
+from psfluid.passes.split.plan import PEERS, Merge, declared_merge, refusal
 
 _REMEDY = 'write the loss with sums and means over the batch, or pass reduction="mean" or "sum" to say how it merges'
 
@@ -30,27 +31,8 @@ class Joined:
     weight: str = ""
 
 
-def batch_feeds(flat: Flat) -> list[VarDesc]:
-    """The feeds that hold examples. Beside feeds of unknown length, one of a fixed shape is a setting."""
-    return (
-        [var for var in flat.feeds if var.type.size is None]
-        or [var for var in flat.feeds if var.type.size != 1]
-        or flat.feeds
-    )
-
-
 def is_random(flat: Flat, op: OpDesc) -> bool:
     return any("key" in definition(inner.type).extras for inner in flat.program.walk(op))
-
-
-def removes_batch(flat: Flat, op: OpDesc, own: Collection[str]) -> bool:
-    """Whether `op` is a sum or mean that does away with the batch. `own` are the values that depend on that."""
-    if not (definition(op.type).total and op.role is Role.FORWARD and op.reads[0] in own):
-        return False
-    x = flat.vars[op.reads[0]].type
-    if all(var.type.size is not None for var in flat.feeds):  # nothing marks the batch's axis, so it is the first
-        x = replace(x, shape=(None, *x.shape[1:]))
-    return x.size is None and instantiate(op.type, op.attrs).infer(x).size is not None
 
 
 def unjoined(flat: Flat, ops: list[OpDesc]) -> Joined:
@@ -71,7 +53,8 @@ def join(flat: Flat, ops: list[OpDesc], loss: str, gradients: Collection[str], s
             joiner.add(op, op in in_loss)
         else:
             joiner.keep(op)
-    if loss in joiner.result.own and not direct:
+    apart = downstream((op for op in joiner.result.ops if op.type != "join"), (var.name for var in batch_feeds(flat)))
+    if loss in apart and not direct:
         raise refusal(
             flat.program, joiner.made_by[loss], f"the trainers' losses do not add up to one. To mend it, {_REMEDY}"
         )
@@ -104,10 +87,8 @@ class _Joiner:
     def leave_to_servers(self, op: OpDesc) -> None:
         self.check(op)
         self.keep(op)
-        if definition(op.type).total == "sum":
-            self.result.merge = Merge.SUM
-        else:
-            self.result.weight = self.flat.builder(self.result.ops, op).emit("count", op.reads[0]).name
+        self.result.weight = mean_weight(self.flat, self.flat.builder(self.result.ops, op), op)
+        self.result.merge = Merge.MEAN if self.result.weight else Merge.SUM
 
     def keep(self, op: OpDesc) -> None:
         self.result.ops.append(op)
@@ -134,10 +115,13 @@ class _Joiner:
 
     def join_total(self, op: OpDesc) -> None:
         b, (out,) = self.flat.builder(self.result.ops, op), op.writes
-        local, mean = b.temporary(self.type(out)), definition(op.type).total == "mean"
+        local = b.temporary(self.type(out))
         self.result.ops.append(op.renamed(str, lambda _: local.name))
-        inputs = {"X": local, "Weight": b.emit("count", op.reads[0]) if mean else None, "Peers": PEERS}
-        self.shares[self.identity(op)] = b.append("join", inputs, {"Out": out}, {"mean": mean}).outputs["Share"][0]
+        weight = mean_weight(self.flat, b, op)
+        made = b.append(
+            "join", {"X": local, "Weight": weight or None, "Peers": PEERS}, {"Out": out}, {"mean": bool(weight)}
+        )
+        self.shares[self.identity(op)] = made.outputs["Share"][0]
 
     def with_share(self, op: OpDesc, share: str) -> OpDesc:
         b, (d_out,) = self.flat.builder(self.result.ops, op), op.inputs["DOut"]
@@ -147,10 +131,13 @@ class _Joiner:
         return replace(op, inputs={**op.inputs, "DOut": (scaled,)})
 
     def note_collapse(self, op: OpDesc) -> None:
+        if has_fixed_size(self.flat):  # then an unknown length is not the batch's
+            return
         rows = any(name in self.result.own and self.type(name).size is None for name in op.reads)
         cause = op if rows else next((self.collapsed[name] for name in op.reads if name in self.collapsed), None)
         for name in op.writes:
-            if cause and self.type(name).kind is Kind.TENSOR and self.type(name).size is not None:
+            fixed = self.type(name).kind is Kind.TENSOR and self.type(name).size is not None
+            if cause and fixed and not declared_merge(self.flat.program, op, name):
                 self.collapsed[name] = cause
 
     def check(self, op: OpDesc) -> None:
@@ -161,6 +148,9 @@ class _Joiner:
                 raise refusal(
                     self.flat.program, op, f"it reads the gradient of one trainer's batch. To mend it, {_REMEDY}"
                 )
-            if name in self.collapsed and self.type(name).is_float:
+            culprit = self.collapsed.get(name)
+            if name in self.result.own and not removes_batch(self.flat, op, self.result.own):
+                culprit = culprit or unfinished(self.flat, name)
+            if culprit and self.type(name).is_float:
                 problem = f"it sums up each trainer's batch, in a way that does not merge. To mend it, {_REMEDY}"
-                raise refusal(self.flat.program, self.collapsed[name], problem)
+                raise refusal(self.flat.program, culprit, problem)

@@ -6,6 +6,7 @@ from enum import Enum
 
 from psfluid.ir.program import OpDesc, ProgramDesc, VarDesc
 from psfluid.ir.text import OperatorError, explain
+from psfluid.ops.definition import definition
 
 PEERS = "@PEERS@"
 """The variable through which a trainer's block reaches the other trainers."""
@@ -38,6 +39,21 @@ class Split:
     by_row: frozenset[str]  # the state and pushed values that are cut by row, not into flat slices
     # Where trainers run the optimizer themselves: each table's columns of optimizer state, itself first.
     families: tuple[tuple[str, ...], ...] = ()
+
+
+def declared_merge(program: ProgramDesc, op: OpDesc, value: str) -> Merge | None:
+    """How `op` says that its output `value` merges. A loop or a branch says what all its writers of that say."""
+    if op.blocks and value in (carried := op.outputs.get("Out", ())):
+        body = program.blocks[op.blocks[0]]
+        name = body.results[carried.index(value)]
+        said = {
+            None if definition(inner.type).ages else declared_merge(program, inner, name)
+            for inner in body.ops
+            if name in inner.writes
+        }
+        return said.pop() if len(said) == 1 else None
+    merges = definition(op.type).merges
+    return next((Merge(merges[slot]) for slot, names in op.outputs.items() if value in names and slot in merges), None)
 
 
 def refusal(program: ProgramDesc, op: OpDesc, problem: str) -> OperatorError:

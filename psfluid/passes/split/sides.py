@@ -7,10 +7,11 @@ from psfluid.ir.types import Kind
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition
 from psfluid.passes.prune import has_effects, needed
+from psfluid.passes.split.batch import batch_feeds
 from psfluid.passes.split.flat import Flat, downstream, producers
-from psfluid.passes.split.joins import Joined, batch_feeds, is_random, join, unjoined
+from psfluid.passes.split.joins import Joined, is_random, join, unjoined
 from psfluid.passes.split.layout import cut_by_row, is_cuttable, is_sparse_lookup, uses
-from psfluid.passes.split.plan import PEERS, Merge, Split, refusal
+from psfluid.passes.split.plan import PEERS, Merge, Split, declared_merge, refusal
 
 
 def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str | None = None) -> Split:
@@ -20,12 +21,12 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     """
     flat = Flat(program)
     loss = flat.latest.get(loss, loss)
-    gradients = [name for name in producers(flat.ops) if flat.vars[name].gradient_of]
+    gradients = [name for name in flat.made_by if flat.vars[name].gradient_of]
     updated = downstream(flat.ops, gradients).difference(gradients)
     trainer_ops = [op for op in flat.ops if updated.isdisjoint(op.writes) and set(gradients).isdisjoint(op.reads)]
     server_ops, trainers_state = _server_ops(flat, trainer_ops, gradients)
     if loss in updated:
-        raise refusal(flat.program, producers(flat.ops)[loss], "the loss is computed from parameters' gradients")
+        raise refusal(flat.program, flat.made_by[loss], "the loss is computed from parameters' gradients")
     made_there = producers(server_ops)
     crossing = [
         name for op in server_ops for name in op.reads if name not in made_there and not flat.vars[name].persistable
@@ -123,7 +124,7 @@ def _push_changes(
 ) -> dict[str, Merge]:
     """Have trainers push the change that they make to some state, and servers add it."""
     writer, type = producers(side.ops)[final], flat.vars[name].type
-    declared = declared_merge(writer, final)
+    declared = declared_merge(flat.program, writer, final)
     if type.kind is not Kind.TENSOR or type.dtype.kind == "b" or type.lod_level or not type.size:
         raise refusal(flat.program, writer, f"it writes {name}, and only numbers of a known shape can be merged")
     if joined and final in side.own and not declared:
@@ -149,9 +150,3 @@ def _ageing(b: Builder, op: OpDesc, value: str) -> str:
     }
     aged = b.append(op.type, {**op.inputs, **nothing}, {}, op.attrs).outputs[slot]
     return b.emit("elementwise_sub", aged, op.inputs[slot.removesuffix("Out")]).name
-
-
-def declared_merge(op: OpDesc, value: str) -> Merge | None:
-    """How `op` says that its output `value` merges."""
-    merges = definition(op.type).merges
-    return next((Merge(merges[slot]) for slot, names in op.outputs.items() if value in names and slot in merges), None)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from psfluid.ir.program import OpDesc, ProgramDesc
-from psfluid.ops.definition import definition
 from psfluid.passes.prune import needed, with_ops
+from psfluid.passes.split.batch import mean_weight, removes_batch
 from psfluid.passes.split.flat import Flat, downstream
-from psfluid.passes.split.joins import removes_batch, unjoined
+from psfluid.passes.split.joins import unjoined
 from psfluid.passes.split.sides import count_examples
 
 
@@ -47,7 +47,7 @@ def split_totals(program: ProgramDesc, numbers: Iterable[str], columns: Iterable
             continue
         tail.update(rest)
         for op in totals:
-            weights[op.writes[0]] = b.emit("count", op.reads[0]).name if definition(op.type).total == "mean" else ""
+            weights[op.writes[0]] = mean_weight(flat, b, op)
     wanted = [*kept, *weights, *filter(None, weights.values())]
     return Totals(
         with_ops(flat.program, needed(ops, wanted), wanted),

@@ -1,0 +1,82 @@
+"""Where the batch is: which feeds hold it, along which axis it lies, and which sums and means do away with it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from psfluid.ir.program import OpDesc, Role, VarDesc
+from psfluid.ir.types import Kind
+from psfluid.ops.builder import Builder
+from psfluid.ops.definition import definition, instantiate
+from psfluid.passes.split.flat import Flat
+
+
+def batch_feeds(flat: Flat) -> list[VarDesc]:
+    """The feeds that hold examples. Beside feeds with any number of them, one of a fixed shape is a setting."""
+    if has_fixed_size(flat):
+        return [var for var in flat.feeds if var.type.size != 1] or flat.feeds
+    return [var for var in flat.feeds if var.type.size is None]
+
+
+def removes_batch(flat: Flat, op: OpDesc, own: Collection[str]) -> bool:
+    """Whether `op` is a sum or mean of a known shape that does away with the batch, on which `own` depend."""
+    return _reduces_batch(flat, op) and op.reads[0] in own and flat.vars[op.writes[0]].type.size is not None
+
+
+def unfinished(flat: Flat, name: str) -> OpDesc | None:
+    """The sum or mean over the batch that made `name`, if it left an axis of unknown length, such as the steps.
+
+    Trainers cannot join that. It counts as the first half of the total that reads it.
+    """
+    op = flat.made_by.get(name)
+    return op if op and flat.vars[name].type.size is None and _reduces_batch(flat, op) else None
+
+
+def mean_weight(flat: Flat, b: Builder, op: OpDesc) -> str:
+    """Emit what weights the total `op` among those of other batches. It is "" if they are simply to be added."""
+    first = unfinished(flat, op.reads[0]) or op
+    if definition(first.type).total != "mean":
+        return ""
+    count = b.emit("count", first.reads[0])
+    if first is not op:
+        steps = b.emit("clip", b.emit("count", op.reads[0]), min=1.0, max=float("inf"))
+        count = b.emit("elementwise_div", count, steps)
+    return count.name
+
+
+def has_fixed_size(flat: Flat) -> bool:
+    """Whether the feeds state the size of a batch. Padded ones, such as [32, None], need a [32, 1] beside them."""
+    open_ended = {var.type.shape[:1] for var in flat.feeds if var.type.size is None}
+    return not open_ended or any({var.type.shape[:1]} == open_ended for var in flat.feeds if (var.type.size or 0) > 1)
+
+
+def _reduces_batch(flat: Flat, op: OpDesc) -> bool:
+    if not (definition(op.type).total and op.role is Role.FORWARD):
+        return False
+    x, axis = flat.vars[op.reads[0]].type, _batch_axis(flat, op.reads[0])
+    marked = replace(x, shape=tuple(None if i == axis else 1 for i in range(x.rank)))
+    return axis is not None and instantiate(op.type, op.attrs).infer(marked).size is not None
+
+
+def _batch_axis(flat: Flat, name: str) -> int | None:
+    """Of several axes of unknown length it is the first, until a transpose moves it or steps are stacked before it."""
+
+    def unknown(value: str) -> list[int]:
+        return [axis for axis, size in enumerate(flat.vars[value].type.shape) if size is None]
+
+    if has_fixed_size(flat):
+        return 0
+    if not unknown(name):
+        return None
+    value, transposes, place = name, [], 0  # `place` counts among the unknown axes
+    while len(unknown(value)) > 1 and (op := flat.made_by.get(value)):
+        if any(flat.vars[read].type.kind is Kind.ARRAY for read in op.reads):
+            place = int(unknown(value)[0] == op.attrs.get("axis", 0))
+            break
+        if not (source := next((read for read in op.reads if len(unknown(read)) > 1), "")):
+            break
+        transposes += [op] if op.type == "transpose" else []
+        value = source
+    for op in reversed(transposes):
+        order = [axis % len(op.attrs["axis"]) for axis in op.attrs["axis"]]
+        place = unknown(op.writes[0]).index(order.index(unknown(op.reads[0])[place]))
+    return unknown(name)[min(place, len(unknown(name)) - 1)]
