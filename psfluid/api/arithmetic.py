@@ -21,6 +21,12 @@ def _operand(left: Variable, other: Any) -> Variable:
     return emit("fill_constant", dtype=left.dtype, value=other)
 
 
+def _axis(left: tuple[int, ...], right: tuple[int, ...]) -> int:
+    """Fluid lines up first axes when the right side's is the batch, so that `steps * mask` masks each example."""
+    weighs_features = -1 not in left and left == right[-len(left) :]  # which Fluid can do only as `right * left`
+    return 0 if right[:1] == (-1,) and not weighs_features else -1
+
+
 def binary(type: str, reflected: bool = False, affine: Callable[[Any], dict[str, Any]] | None = None) -> Callable:
     """A method that calls the operator `type`, or for a number and floats, `scale` with the attributes `affine`."""
 
@@ -31,7 +37,8 @@ def binary(type: str, reflected: bool = False, affine: Callable[[Any], dict[str,
             return emit("scale", self, **affine(float(other)))
         if reflected:  # spread over the variable, so that the result has its LoD
             return emit(type, emit("fill_any_like", self, value=other), self)
-        return emit(type, self, _operand(self, other))
+        right = _operand(self, other)
+        return emit(type, self, right, axis=_axis(self.shape, right.shape))
 
     return method
 

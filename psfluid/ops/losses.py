@@ -91,23 +91,28 @@ class SoftmaxWithCrossEntropy(ClassLoss):
 
 @operator("cross_entropy", ("X", "Label"))
 class CrossEntropy(ClassLoss):
-    """X holds probabilities. One that is 0 counts as the smallest normal float, so that the loss stays finite."""
+    """X holds probabilities. One that is 0 counts as the smallest normal float, so that the loss stays finite.
+
+    Where Label has no axis for the classes, Out has none either.
+    """
 
     def infer(self, x: VarType, label: VarType) -> VarType:
-        return self.loss_type(x, label, -1)
+        loss = self.loss_type(x, label, -1)
+        return shaped(loss, loss.shape[: label.rank])
 
     def kernel(self, x: Array, label: Array) -> Array:
         if self.soft_label:
             same_shape(x.shape, label.shape)
             return -(label * np.log(_positive(x))).sum(-1, keepdims=True)
         classes, counted = self.classes(x, label, -1)
-        return -np.log(_positive(np.take_along_axis(x, classes, -1))) * counted
+        loss = -np.log(_positive(np.take_along_axis(x, classes, -1))) * counted
+        return loss.reshape(loss.shape[: label.ndim])
 
     def backward(self, x: Array, label: Array, d_out: Array, *, needs: tuple[bool, bool]) -> tuple[Array, Array | None]:
         if self.soft_label:
             return -label * d_out / _positive(x), -np.log(_positive(x)) * d_out if needs[1] else None
         classes, counted = self.classes(x, label, -1)
-        d_x = np.zeros_like(x)
+        d_x, d_out = np.zeros_like(x), d_out.reshape(classes.shape)
         np.put_along_axis(d_x, classes, -d_out * counted / _positive(np.take_along_axis(x, classes, -1)), -1)
         return d_x, None
 
