@@ -17,8 +17,7 @@ NOT_OFFERED = {
     *("Block", "Operator", "Parameter", "Variable", "Block:create_parameter", "attr_type", "desc", "trapezoid_area"),
     # The datasets' methods for PSLib and BoxPS.
     *("generate_local_tables_unlock", "get_pv_data_size", "postprocess_instance", "preprocess_instance"),
-    *("set_current_phase", "set_enable_pv_merge", "set_feed_type", "set_generate_unique_feasigns"),
-    *("set_merge_by_sid", "set_parse_content", "set_parse_ins_id", "set_parse_logkey"),
+    *("set_current_phase", "set_feed_type", "set_generate_unique_feasigns"),
 }
 OFFERED = [key for key in RECORDED if NOT_OFFERED.isdisjoint([key.split(".")[-1], key.partition(":")[2]])]
 

@@ -85,7 +85,20 @@ class DatasetBase:
         if enabled:
             self._unsupported()
 
-    set_parse_ins_id = set_parse_content = set_parse_logkey = set_merge_by_sid = set_enable_pv_merge = _off_only
+    def set_parse_ins_id(self, parse_ins_id: bool) -> None:
+        self._off_only(parse_ins_id)
+
+    def set_parse_content(self, parse_content: bool) -> None:
+        self._off_only(parse_content)
+
+    def set_parse_logkey(self, parse_logkey: bool) -> None:
+        self._off_only(parse_logkey)
+
+    def set_merge_by_sid(self, merge_by_sid: bool) -> None:
+        self._off_only(merge_by_sid)
+
+    def set_enable_pv_merge(self, enable_pv_merge: bool) -> None:
+        self._off_only(enable_pv_merge)
 
 
 class QueueDataset(DatasetBase):
