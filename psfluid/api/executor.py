@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,15 +18,17 @@ from psfluid.api.variable import Variable
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.program import OpDesc, ProgramDesc, Role
 from psfluid.ir.tensors import LoDTensor
+from psfluid.ir.types import Kind
 from psfluid.kernels.device import to_host
 from psfluid.ops import custom
-from psfluid.ops.values import map_arrays
+from psfluid.ops.values import copied, map_arrays
 from psfluid.passes.prune import needed
 from psfluid.runtime.compiler import Watch
+from psfluid.runtime.feeds import as_value
 from psfluid.runtime.keys import Keys
 from psfluid.runtime.place import CPUPlace, Place
 from psfluid.runtime.replicas import Feed, Replicas, joined, split_feed
-from psfluid.runtime.runner import Runner
+from psfluid.runtime.runner import Runner, state_type
 from psfluid.runtime.scope import Scope
 from psfluid.runtime.tensor import Tensor
 from psfluid.runtime.watches import combined, stop_at_nan_or_inf
@@ -57,6 +59,7 @@ class _History:
 
     revision: tuple[int, int] = (-1, -1)
     runs: int = 0
+    state: frozenset[str] = frozenset()  # its persistable variables
     runners: dict[tuple, Any] = field(default_factory=dict)
 
 
@@ -107,6 +110,8 @@ class Executor:
                     found = [parts[0] if len(parts) == 1 else joined(parts) for parts in found]
                 return list(map(_as_numpy, fetches, found) if return_numpy else map(_as_tensor, found))
         history = self._history(program)
+        if not history.state.isdisjoint(feeds[0]):
+            _keep_fed(program.ir, history.state.intersection(feeds[0]), feeds[0], scope)
         key = tuple(feeds[0]), fetches, updates if use_prune else None, len(feeds) > 1, profiler.running
         runner = history.runners.get(key) or history.runners.setdefault(key, self._runner(program.ir, *key))
         seed, step = program.ir.random_seed, history.runs
@@ -169,6 +174,7 @@ class Executor:
         revision = program.ir.revision, custom.redefinitions
         if history.revision != revision:
             history.revision, history.runners = revision, {}
+            history.state = frozenset(name for name, var in program.ir.main.vars.items() if var.persistable)
         return history
 
     def _runner(
@@ -194,6 +200,16 @@ class Executor:
         if parallel:
             return Replicas(program, feeds, fetches, self.place, watch)
         return Runner(program, feeds, fetches, self.place, watch=watch)
+
+
+def _keep_fed(program: ProgramDesc, names: Iterable[str], feed: Feed, scope: Scope) -> None:
+    """A persistable variable that is fed, such as a learning rate, keeps that value for later runs."""
+    for name in names:
+        var = program.main.vars[name]
+        if var.type.kind is Kind.TENSOR:
+            value = as_value(var, feed[name])
+            state_type(var, value)  # a wrong one is refused before it replaces a parameter
+            scope.put(name, copied(value))
 
 
 def _advances(op: OpDesc, state: set[str]) -> bool:

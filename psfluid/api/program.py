@@ -15,12 +15,14 @@ from psfluid.api.variable import Parameter, Variable
 from psfluid.ir import serialize
 from psfluid.ir.devices import checked_device
 from psfluid.ir.dot import to_dot
-from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, Origin, ProgramDesc, Role, VarDesc
+from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, Origin, ParameterInfo, ProgramDesc, Role, VarDesc
 from psfluid.ir.text import format_block, format_op, format_program
 from psfluid.ir.types import Kind, VarType, as_dtype, as_shape
-from psfluid.ops.builder import Builder
+from psfluid.ops.builder import Builder, by_name
 from psfluid.ops.definition import instantiate
 from psfluid.passes import models
+from psfluid.passes.fluid_format import written_by_hand
+from psfluid.passes.fluid_names import Site
 from psfluid.passes.prune import for_test as without_training
 
 _API = f"{Path(__file__).parent}{os.sep}"
@@ -55,9 +57,11 @@ class Operator:
         return list(self.desc.outputs.get(name, ()))
 
     def has_attr(self, name: str) -> bool:
-        return name in self.desc.attrs
+        return name in self.desc.attrs or name == "op_role"
 
     def attr(self, name: str) -> Any:
+        if name == "op_role":
+            return self.desc.role
         if name not in self.desc.attrs:
             raise ValueError(f"{self.type} has no attribute {name!r}")
         value = self.desc.attrs[name]
@@ -137,13 +141,41 @@ class Block:
         is_data: bool = False,
         need_check_feed: bool = False,
         type: Kind = Kind.TENSOR,
+        initializer: Any = None,
     ) -> Variable:
         """Declare a variable, or return the one of that name. The operator that writes it gives it its shape."""
         name = name or unique_name.generate("_generated_var")
-        if self.has_var(name):
-            return self.var(name)
         declared = VarType(as_shape(shape or ()), as_dtype("float32" if dtype is None else dtype), lod_level or 0, type)
-        return self.declare(VarDesc(name, declared, bool(persistable), stop_gradient, is_data, need_check_feed))
+        if not self.has_var(name):
+            self.declare(VarDesc(name, declared, bool(persistable), stop_gradient, is_data, need_check_feed))
+        if initializer:
+            initializer(self.var(name), self)
+        return self.var(name)
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        trainable: bool = True,
+        optimize_attr: Mapping[str, float] | None = None,
+        regularizer: Any = None,
+        gradient_clip_attr: Any = None,
+        do_model_average: bool | None = None,
+        **options: Any,
+    ) -> Variable:
+        """Declare a parameter in this Program alone. `options` are those of `create_var`."""
+        main = self.program.global_block()
+        desc = main.create_var(shape=shape, dtype=dtype, **{**options, "persistable": True}).desc
+        info = ParameterInfo(trainable, {"learning_rate": 1.0, **(optimize_attr or {})})
+        parameter = main.declare(replace(desc, parameter=info))
+        vars(parameter).update(
+            regularizer=regularizer, gradient_clip_attr=gradient_clip_attr, do_model_average=do_model_average
+        )
+        return parameter
+
+    def _clone_variable(self, var: Variable, force_persistable: bool = True) -> Variable:
+        """Declare here a variable of another Program, so that both mean the same one of a Scope."""
+        return self.declare(replace(var.desc, parameter=None, persistable=force_persistable or var.persistable))
 
     def builder(self, prefix: str = "") -> Builder:
         """A Builder for the end of this block, on behalf of the user's current line."""
@@ -157,10 +189,21 @@ class Block:
         inputs: Mapping[str, Any] | None = None,
         outputs: Mapping[str, Any] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        stop_gradient: bool = False,  # Fluid reads it only in dygraph mode
     ) -> Operator:
-        """Add an operator by hand. A slot holds a variable, its name, or a list of them."""
+        """Add an operator by hand, in psfluid's names or Fluid's. A slot holds a variable, its name, or a list."""
         attrs = {name: BlockRef(v.idx) if isinstance(v, Block) else v for name, v in (attrs or {}).items()}
-        return Operator(self, self.builder(type).append(type, inputs or {}, outputs or {}, attrs))
+        builder = self.builder(type)
+        builder.role = Role(attrs.pop("op_role", builder.role))
+        given = OpDesc(type, by_name(inputs or {}), by_name(outputs or {}), attrs)
+        op = written_by_hand(given, Site(self.program.ir, self.desc))
+        return Operator(self, builder.append(op.type, op.inputs, op.outputs, op.attrs))
+
+    def _prepend_op(self, *args: Any, **kwargs: Any) -> Operator:
+        """`append_op`, at the start of the block."""
+        added = self.append_op(*args, **kwargs)
+        self.desc.ops.insert(0, self.desc.ops.pop())
+        return added
 
     def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
         return format_block(self.desc, with_details)

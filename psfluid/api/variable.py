@@ -9,7 +9,7 @@ from psfluid.ir.text import format_var
 from psfluid.ir.types import Kind, as_dims
 
 if TYPE_CHECKING:
-    from psfluid.api.program import Block
+    from psfluid.api.program import Block, Operator
 
 
 class Variable:
@@ -66,6 +66,11 @@ class Variable:
     def is_data(self) -> bool:
         return self.desc.is_data
 
+    @property
+    def op(self) -> "Operator | None":
+        """The last operator of its block that writes it."""
+        return next((op for op in reversed(self.block.ops) if self.name in op.output_arg_names), None)
+
     def to_string(self, throw_on_error: bool = True, with_details: bool = False) -> str:
         return format_var(self.desc, with_details)
 
@@ -73,7 +78,10 @@ class Variable:
         return self.to_string()
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self.name!r} has no value while the Program is built: use layers.cond, or test `is None`")
+        """True, since models write `if mask:` to ask whether one was given. What could be a condition is refused."""
+        if self.dtype.kind == "b" or self.desc.type.size == 1:
+            raise TypeError(f"{self.name!r} has no value while the Program is built: use layers.cond, or `is None`")
+        return True
 
     __hash__ = object.__hash__
 
@@ -113,3 +121,7 @@ class Parameter(Variable):
     def optimize_attr(self) -> dict[str, float]:
         """`{"learning_rate": factor}`, which may be changed until an optimizer reads it."""
         return self._info.optimize_attr
+
+    @optimize_attr.setter
+    def optimize_attr(self, value: dict[str, float]) -> None:
+        self._info.optimize_attr = dict(value)

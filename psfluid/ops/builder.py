@@ -78,7 +78,9 @@ class Builder:
     ) -> OpDesc:
         """Call an operator on variables given by slot. Outputs that are not given are made."""
         instance = instantiate(type, attrs)
-        op = OpDesc(instance.type, _names(inputs), _names(outputs), instance.attrs, self.role, self.origin, self.device)
+        op = OpDesc(
+            instance.type, by_name(inputs), by_name(outputs), instance.attrs, self.role, self.origin, self.device
+        )
         written = dict(op.outputs)
         for slot, types in infer(op, instance, lambda name: self.var(name).type).items():
             if slot in written:
@@ -114,7 +116,8 @@ class Builder:
             var.type = inferred if var.name in self.block.vars else joined(inferred, var.type)
 
 
-def _names(arguments: Mapping[str, Any]) -> Arguments:
+def by_name(arguments: Mapping[str, Any]) -> Arguments:
+    """Slots that hold a variable, its name, a list of them or None, as an operator keeps them."""
     groups: dict[str, Any] = {
         slot: value if isinstance(value, list | tuple) else [value] for slot, value in arguments.items()
     }

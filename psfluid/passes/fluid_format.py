@@ -46,6 +46,17 @@ def to_fluid(program: ProgramDesc) -> ProgramDesc | None:
     return copy
 
 
+def written_by_hand(op: OpDesc, site: Site) -> OpDesc:
+    """An operator in psfluid's names, whether it was given in those or in Fluid's."""
+    if op.type not in _OUR_TYPE:
+        ours = definition(op.type)
+        slots = {slot.name for slot in ours.inputs + ours.outputs}
+        if op.attrs.keys() <= ours.attributes.keys() and slots.issuperset([*op.inputs, *op.outputs]):
+            return op
+    attrs = {name: tuple(value) if isinstance(value, list) else value for name, value in op.attrs.items()}
+    return _read(replace(op, attrs=attrs), site, set())
+
+
 def _renamed(by_name: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in by_name.items()}
 

@@ -213,6 +213,7 @@ ROWS: Mapping[str, Row] = {
     "sequence_pool": Row(scratch=("MaxIndex",)),
     "sequence_reverse": Row(names=_Y),
     "sequence_softmax": Row(ignored=("data_format",)),
+    "sgd": Row(names={"Out": "ParamOut"}),
     "shuffle_batch": Row(names={"seed": "startup_seed"}),
     "slice": Row(own=("strides", "StridesTensorList"), vectors=_BOUNDS),
     "sliding_auc": Row(("auc",)),

@@ -43,6 +43,14 @@ class Tensor:
             return [self.data.height or -1, self.data.dim]
         return [] if self.data is None else list(plain(self.data).shape)
 
+    _get_dims = shape
+
+    def _is_initialized(self) -> bool:
+        return self.data is not None
+
+    def _dtype(self) -> np.dtype:
+        return plain(self.data).dtype
+
     def lod(self) -> list[list[int]]:
         """Each level's offsets."""
         return [level.tolist() for level in self.offsets]

@@ -6,6 +6,7 @@ from typing import Any
 from psfluid.api.backward import listed
 from psfluid.api.integers import integer, integers
 from psfluid.api.layer import emit
+from psfluid.api.program import default_main_program
 from psfluid.api.variable import Variable
 from psfluid.ir.types import Kind
 
@@ -31,16 +32,18 @@ def reshape(
     shape: Any,
     actual_shape: Variable | None = None,
     act: str | None = None,
-    inplace: bool = False,  # no reshape copies
+    inplace: bool = False,
     name: str | None = None,
 ) -> Variable:
     """The same elements in another shape, where 0 copies a length of `x` and one -1 takes what is left.
 
-    `actual_shape` takes the place of `shape` when the Program runs.
+    `actual_shape` takes the place of `shape` when the Program runs. With `inplace`, `x` itself takes the new shape,
+    unless it is data, state or another block's.
     """
     lengths = integers(shape)
     tensors = lengths.tensors or ([actual_shape] if isinstance(actual_shape, Variable) else [])
-    return emit("reshape", x, tensors, shape=lengths.known, act=act, name=name)
+    own = inplace and x.block is default_main_program().current_block() and not (x.is_data or x.persistable)
+    return emit("reshape", x, tensors, shape=lengths.known, act=act, name=name, out=x if own else None)
 
 
 def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
