@@ -88,6 +88,42 @@ def test_servers_resume_from_a_saved_model(tmp_path, script, table):
             assert not any(map(output, servers))
 
 
+METRICS_SCRIPT = """
+import numpy as np
+import paddle.fluid as fluid
+from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import fleet
+from paddle.fluid.incubate.fleet.utils.fleet_util import FleetUtil
+
+fleet.init()
+score, label = fluid.data("score", [None, 1]), fluid.data("label", [None, 1], "int64")
+prediction = fluid.layers.fc(score, 1)
+loss = fluid.layers.mean(prediction)
+loss.persistable = prediction.persistable = True
+*_, positives, negatives = fluid.layers.auc(score, label)[2]
+fleet.distributed_optimizer(fluid.optimizer.SGD(0.1)).minimize(loss)
+if fleet.is_server():
+    fleet.init_server()
+    fleet.run_server()
+else:
+    exe, util = fluid.Executor(fluid.CPUPlace()), FleetUtil()
+    exe.run(fleet.startup_program)
+    scores = np.array([[[0.1], [0.2]], [[0.3], [0.4]]], "float32")[fleet.worker_index()]
+    (value,) = exe.run(fleet.main_program, {"score": scores, "label": np.array([[0], [1]])}, [loss])
+    assert np.array(fluid.global_scope().find_var(loss.name).get_tensor()) == value
+    fleet.save_persistables(exe, "saved%d" % fleet.worker_index())
+    util.print_global_auc(stat_pos=positives.name, stat_neg=negatives.name, print_prefix="before")
+    util.set_zero(positives.name)
+    util.print_global_auc(stat_pos=positives.name, stat_neg=negatives.name, print_prefix="after")
+"""
+
+
+def test_the_global_auc_of_a_script_whose_loss_is_persistable(tmp_path):
+    (tmp_path / "script.py").write_text(METRICS_SCRIPT)
+    with Roles(tmp_path, tmp_path / "script.py") as roles:
+        started = roles.trainer(0), roles.trainer(1), roles.server(0)
+        assert list(map(output, started)) == ["before global auc = 0.75\nafter global auc = 0.5\n", "", ""]
+
+
 def test_a_failing_trainer_stops_every_role(tmp_path, script):
     with Roles(tmp_path, script) as roles:
         server, other, failing = roles.server(0), roles.trainer(0), roles.trainer(1, "fail")
