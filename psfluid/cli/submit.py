@@ -37,7 +37,7 @@ def submit(
     with plain_errors(), notes():
         if cd is None:
             require_lasting_outputs(command)
-            if working_dir is None and (named := next(_named_here(command), None)):
+            if working_dir is None and (named := next(named_here(command), None)):
                 say(f"Uploading {Path.cwd()}, which holds {named}")
                 working_dir = Path.cwd()
         elif working_dir or not os.path.isabs(cd):
@@ -67,7 +67,7 @@ def _arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
     return zip(["", *words], words, strict=False)
 
 
-def _named_here(command: Sequence[str]) -> Iterator[str]:
+def named_here(command: Sequence[str]) -> Iterator[str]:
     """The relative paths in a command that exist. A bare word such as `train` is one only if it is a file."""
     for before, word in _arguments(command):
         path = re.sub(r"(?<=\.py):\w+$", "", word)  # as in --model file.py:function

@@ -7,6 +7,7 @@ from Ray's own parts. Importing this module imports Ray.
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 from ray._private import ray_constants, ray_logging
@@ -22,6 +24,7 @@ from ray._private.parameter import RayParams
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
+from psfluid.cluster import janitor
 from psfluid.cluster.environment import environment
 
 _EXIT_SECONDS = 10
@@ -44,6 +47,9 @@ def embedded_ray(cpus: int, env: Mapping[str, str]) -> Iterator["Head"]:
         node = Head(folder, env)
         stack.callback(node.kill)
         node.start(cpus)
+        raylet = node.all_processes[ray_constants.PROCESS_TYPE_RAYLET][0].process.pid
+        command = [sys.executable, "-P", janitor.__file__, str(os.getpid()), str(raylet), str(folder)]
+        stack.callback(stack.enter_context(subprocess.Popen(command, start_new_session=True)).kill)
         yield node
 
 
@@ -92,7 +98,8 @@ class Head(Node):
         """Start nothing: with the dashboard off, all that its process does is gather usage statistics."""
 
     def start_raylet(self, *args: Any, **kwargs: Any) -> None:
-        with environment(self._worker_env):
+        """Keep the node's agent minimal where ray[default] is installed too: nothing reads what it would gather."""
+        with environment(self._worker_env), patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
             super().start_raylet(*args, **kwargs)
 
     def await_output(self) -> None:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -20,6 +20,8 @@ import ray
 
 from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.on_ray import await_placement
+from psfluid.cluster.placement import Placement
+from psfluid.cluster.preflight import check_nodes
 from psfluid.cluster.ray_session import LOOPBACK, RaySession, ray_session
 from psfluid.ps.job import Shape
 
@@ -118,12 +120,15 @@ def launch(
     Shape(trainers, pservers)  # checks the counts
     command = Command(arguments, adapt, os.getcwd(), socket.gethostname(), dict(os.environ))
     common = {"PYTHONUNBUFFERED": "1", "PSFLUID_TOKEN": os.environ.get("PSFLUID_TOKEN") or secrets.token_urlsafe(32)}
-    with ray_session(address, trainers + pservers) as session:
+    with ray_session(address, trainers + pservers) as session, closing(Placement(pservers, trainers)) as placement:
+        if not session.embedded:
+            check_nodes(placement)
+            placement.reserve()
         if session.embedded and "OMP_NUM_THREADS" not in command.environment:
             common["OMP_NUM_THREADS"] = str(max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // trainers))
         role: Any = ray.remote(ScriptRole)
-        servers = [role.options(num_cpus=1, scheduling_strategy="SPREAD").remote() for _ in range(pservers)]
-        workers = [role.options(num_cpus=1).remote() for _ in range(trainers)]
+        servers = [role.options(**placement.options(index)).remote() for index in range(pservers)]
+        workers = [role.options(**placement.options(pservers + rank)).remote() for rank in range(trainers)]
         actors = {f"server {i}": actor for i, actor in enumerate(servers)}
         actors |= {f"trainer {i}": actor for i, actor in enumerate(workers)}
         try:

@@ -98,7 +98,7 @@ class Placement:
         cpus, gpus = each.pop("CPU"), each.pop("GPU", 0)
         return {"num_cpus": cpus, "num_gpus": gpus, "resources": each, "scheduling_strategy": strategy}
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Give the slots back, or stop waiting for them."""
         if self._group:
             with suppress(ray.exceptions.RayError):

@@ -186,6 +186,11 @@ class MultiSlotSource:
     seed: int | None = None
     drop_last: bool = False
 
+    @property
+    def local_files(self) -> list[str]:
+        """The paths that every trainer's node must have."""
+        return [] if isinstance(self.data, Rows) else [os.path.join(self.data.cwd, path) for path in self.data.paths]
+
     def __call__(self, rank: int = 0, trainers: int = 1, epoch: int = 0) -> Generator[Batch, None, None]:
         with closing(self._share(rank, trainers, epoch)) as blocks:
             for rows in _regrouped(blocks, self.batch_size):

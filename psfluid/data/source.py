@@ -105,6 +105,11 @@ class FileSource:
         return int(self._counts.sum())
 
     @property
+    def local_files(self) -> list[str]:
+        """The paths that every trainer's node must have."""
+        return [file.stored.path for file in self._files if not file.stored.root]
+
+    @property
     def fingerprint(self) -> str:
         """A digest of what decides the batches: the files' names, sizes, starts and splits, and the settings."""
         settings = self._identities, self.encoding.to_json(), self.batch_size, self.shuffle, self.seed, self._band

@@ -1,9 +1,10 @@
 """What a server counts for monitoring: bytes moved, staleness and its tables' memory."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from psfluid.ps.message import Message
+from psfluid.ps.protocol import under
 from psfluid.ps.shard import Shard
 from psfluid.tables.hashed import HashTable
 
@@ -46,3 +47,9 @@ class Meter:
             elif name in split.state and split.state[name].parameter:  # its rows hold their optimizer state too
                 numbers[MEMORY + name] = table.store.size * table.store.slot_bytes
         return numbers
+
+
+def summed(prefix: str, statuses: Sequence[Mapping[str, float]]) -> dict[str, int]:
+    """The numbers under `prefix`, added up over the servers."""
+    parts = [under(prefix, status) for status in statuses]
+    return {name: sum(int(part[name]) for part in parts) for name in parts[0]}
