@@ -3,8 +3,8 @@
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,30 +13,38 @@ import ray
 
 from psfluid.cluster.actors import ParameterServer, Trainer, Wiring
 from psfluid.cluster.cluster import POLL_SECONDS
+from psfluid.cluster.placement import PLACEMENT_SECONDS, Placement
+from psfluid.cluster.preflight import check_nodes
 from psfluid.cluster.pulse import Pulse
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ir.devices import devices_of
-from psfluid.ps.job import Job, Shape
+from psfluid.ps.job import Job
 from psfluid.ps.message import Connection, Disconnected
 from psfluid.ps.protocol import DRIVER
 from psfluid.ps.transport import Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import CPUPlace, CUDAPlace, Place
 
-PLACEMENT_SECONDS = 300.0
 RESET_SECONDS = 3.0
 """A survivor that is busy for longer, say in a reader, is replaced too."""
 
 
 @contextmanager
 def ray_cluster(
-    shape: Shape, data: Source, place: Place | None, address: str | None, wiring: Wiring
+    job: Job, sources: Sequence[Source], place: Place | None, address: str | None, wiring: Wiring
 ) -> Iterator["RayCluster"]:
-    """A cluster that is yet to start. None of its actors outlives the `with`."""
+    """A cluster that is yet to start, and trains on the first of `sources`. No actor outlives the `with`."""
     if wiring.tls:
         wiring.tls.check()
-    with ray_session(address, shape.trainers + shape.servers) as session:
-        cluster = RayCluster(session, shape, data, place, wiring)
+    shape, gpus = job.shape, _gpus_of_each_trainer(job, place)
+    with (
+        ray_session(address, shape.trainers + shape.servers) as session,
+        closing(Placement(shape.servers, shape.trainers, gpus)) as placement,
+    ):
+        if not session.embedded:
+            check_nodes(placement, sources, job.checkpoint_dir)
+            placement.reserve()
+        cluster = RayCluster(session, placement, sources[0], place, wiring)
         try:
             yield cluster
             cluster.stop()
@@ -47,10 +55,13 @@ def ray_cluster(
 class RayCluster:
     """Ray starts the processes and carries the driver's few calls. Tensors travel over gRPC."""
 
-    def __init__(self, session: RaySession, shape: Shape, data: Source, place: Place | None, wiring: Wiring) -> None:
+    def __init__(
+        self, session: RaySession, placement: Placement, data: Source, place: Place | None, wiring: Wiring
+    ) -> None:
+        self._placement = placement
         self._session, self._data, self._place, self._wiring = session, data, place, wiring
-        self._servers = [f"server {index}" for index in range(shape.servers)]
-        self._trainers = [f"trainer {rank}" for rank in range(shape.trainers)]
+        self._servers = [f"server {index}" for index in range(placement.servers.count)]
+        self._trainers = [f"trainer {rank}" for rank in range(placement.trainers.count)]
         self._actors: dict[str, Any] = {}
         self._pulses: dict[str, Pulse] = {}
         self._token = Token("")
@@ -59,8 +70,9 @@ class RayCluster:
         """Survivors are used again, since starting a process takes longer than all the rest."""
         chosen = None if self._token else os.environ.get("PSFLUID_TOKEN")
         self._token = token = Token(chosen or secrets.token_urlsafe(32))  # a new one shuts the last generation out
-        self._replace(job, [name for name in self._servers + self._trainers if not self._is_alive(name)])
-        self._replace(job, self._reset(list(self._pulses)))
+        self._replace([name for name in self._servers + self._trainers if not self._is_alive(name)])
+        self._replace(self._reset(list(self._pulses)))
+        self._await_room(job)
         self._watch({name: actor for name, actor in self._actors.items() if name not in self._pulses})
         shared, session, wiring = ray.put(job), self._session, self._wiring
         self._addresses = self._ask(
@@ -96,17 +108,16 @@ class RayCluster:
         for name in reversed(list(self._actors)):
             self._dismiss(name)
 
-    def _spawn(self, job: Job, name: str) -> Any:
-        """Ask Ray for a process. This alone says where a role may be placed."""
-        options = {"num_cpus": 1, "runtime_env": self._session.runtime_env}
-        if name in self._servers:
-            return ray.remote(ParameterServer).options(**options, scheduling_strategy="SPREAD").remote()
-        return ray.remote(Trainer).options(**options, num_gpus=_gpus_of_each_trainer(job, self._place)).remote()
+    def _spawn(self, name: str) -> Any:
+        """Ask Ray for a process, in the slot that is kept for it."""
+        role: Any = ray.remote(ParameterServer if name in self._servers else Trainer)
+        options = self._placement.options((self._servers + self._trainers).index(name))
+        return role.options(**options, runtime_env=self._session.runtime_env).remote()
 
-    def _replace(self, job: Job, names: list[str]) -> None:
+    def _replace(self, names: list[str]) -> None:
         for name in names:
             self._dismiss(name)
-            self._actors[name] = self._spawn(job, name)
+            self._actors[name] = self._spawn(name)
 
     def _dismiss(self, name: str) -> None:
         if name in self._actors:
@@ -121,8 +132,16 @@ class RayCluster:
         ray.wait(list(resets.values()), num_returns=len(resets), timeout=RESET_SECONDS)
         return [name for name, reset in resets.items() if not _has_succeeded(reset)]
 
+    def _await_room(self, job: Job) -> None:
+        """Ray may send a replacement to a node whose death it has yet to notice, and that is no new fault."""
+        for _ in range(PLACEMENT_TRIES - 1):
+            with suppress(_Died):
+                return await_placement(self._actors, self._require_pulses)
+            self._require_pulses()
+            self._replace(job, [name for name in self._actors if name not in self._pulses])
+        return await_placement(self._actors, self._require_pulses)
+
     def _watch(self, new: dict[str, Any]) -> None:
-        await_placement(self._actors, self._require_pulses)
         session, wiring, token = self._session, replace(self._wiring, shared_memory=False), self._token
         deadline = time.monotonic() + PLACEMENT_SECONDS
 
@@ -174,14 +193,7 @@ def _has_succeeded(reference: Any, seconds: float = 0) -> bool:
 def _gpus_of_each_trainer(job: Job, place: Place | None) -> int:
     """A trainer numbers its own GPUs from 0, so it takes one more than the highest number that the job names."""
     places = map((place or CPUPlace()).named, ["", *devices_of(job.split.trainer)])
-    each = max((found.device_id + 1 for found in places if isinstance(found, CUDAPlace)), default=0)
-    room = sum(int(node["Resources"].get("GPU", 0)) // each for node in ray.nodes() if node["Alive"]) if each else 0
-    if each and room < job.shape.trainers:
-        raise ValueError(
-            f"each of {job.shape.trainers} trainer(s) needs {each} GPU(s) of its own, up to gpu:{each - 1}, and the "
-            f"Ray cluster's {ray.cluster_resources().get('GPU', 0):g} GPU(s) are enough for {room}"
-        )
-    return each
+    return max((found.device_id + 1 for found in places if isinstance(found, CUDAPlace)), default=0)
 
 
 def await_placement(actors: dict[str, Any], poll: Callable[[], None] = lambda: None) -> None:
