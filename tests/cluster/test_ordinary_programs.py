@@ -87,6 +87,24 @@ def test_a_mean_over_the_steps_of_a_fixed_batch_stays_with_its_trainer():
     assert_same_state(outcome(4), outcome(None))
 
 
+@pytest.mark.parametrize(
+    "fix", [lambda cost: layers.reshape(cost, [4, 1]), lambda cost: cost * layers.ones([4, 1], "float32")]
+)
+def test_a_program_may_fix_the_size_of_a_batch_midway(fix):
+    def outcome(change):
+        with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+            loss = trained(layers.sqrt(layers.reduce_sum(change(click_model()))))
+            return on_cluster(loss, click_batches([4, 4], [4]), local=True)[1]
+
+    assert_same_state(outcome(fix), outcome(lambda cost: cost))
+
+
+def test_a_maximum_over_a_fixed_batch_is_refused():
+    cost = layers.fc(fluid.data("x", [4, 2]), 1)
+    with pytest.raises(ValueError, match="reduce_max: cannot be distributed"):
+        on_cluster(trained(layers.mean(cost / layers.reduce_max(cost))), click_batches([4], [4]), local=True)
+
+
 def shared_norm(x):
     return layers.batch_norm(
         x, param_attr="scale", bias_attr="bias", moving_mean_name="mean", moving_variance_name="var"

@@ -7,7 +7,7 @@ from psfluid.ir.program import OpDesc, Role, VarDesc
 from psfluid.ir.types import Kind
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition, instantiate
-from psfluid.passes.split.flat import Flat
+from psfluid.passes.split.flat import Flat, downstream
 
 
 def batch_feeds(flat: Flat) -> list[VarDesc]:
@@ -44,9 +44,17 @@ def mean_weight(flat: Flat, b: Builder, op: OpDesc) -> str:
 
 
 def has_fixed_size(flat: Flat) -> bool:
-    """Whether the feeds state the size of a batch. Padded ones, such as [32, None], need a [32, 1] beside them."""
+    """Whether the Program works for one size of batch alone. A feed of [32, None] says so only beside a [32, 1]."""
     open_ended = {var.type.shape[:1] for var in flat.feeds if var.type.size is None}
-    return not open_ended or any({var.type.shape[:1]} == open_ended for var in flat.feeds if (var.type.size or 0) > 1)
+    if not open_ended or any({var.type.shape[:1]} == open_ended for var in flat.feeds if (var.type.size or 0) > 1):
+        return True
+    fed = downstream(flat.ops, (var.name for var in flat.feeds))
+    return any(
+        (flat.vars[op.writes[0]].type.size or 0) > 1
+        and any(name in fed and flat.vars[name].type.size is None for name in op.reads)
+        for op in flat.ops
+        if op.role is Role.FORWARD and (definition(op.type).pointwise or op.type == "reshape")  # they drop no row
+    )
 
 
 def _reduces_batch(flat: Flat, op: OpDesc) -> bool:

@@ -67,6 +67,8 @@ class _Joiner:
         self.result = Joined([], {var.name for var in batch_feeds(flat)})
         self.from_batch = unjoined(flat, ops).own
         self.collapsed: dict[str, OpDesc] = {}  # values that sum up one trainer's batch in some other way
+        self.is_fixed = has_fixed_size(flat)
+        self.is_single = any(var.type.shape[:1] == (1,) for var in batch_feeds(flat))  # so one number may be a batch
         self.shares: dict[tuple, str] = {}
         flat.vars[PEERS] = VarDesc(PEERS, VarType((1,), FLOAT64, kind=Kind.OPAQUE), persistable=True)
 
@@ -131,14 +133,16 @@ class _Joiner:
         return replace(op, inputs={**op.inputs, "DOut": (scaled,)})
 
     def note_collapse(self, op: OpDesc) -> None:
-        if has_fixed_size(self.flat):  # then an unknown length is not the batch's
-            return
-        rows = any(name in self.result.own and self.type(name).size is None for name in op.reads)
+        rows = any(name in self.result.own and self.may_hold_batch(name) for name in op.reads)
         cause = op if rows else next((self.collapsed[name] for name in op.reads if name in self.collapsed), None)
         for name in op.writes:
-            fixed = self.type(name).kind is Kind.TENSOR and self.type(name).size is not None
-            if cause and fixed and not declared_merge(self.flat.program, op, name):
+            summary = self.type(name).kind is Kind.TENSOR and not self.may_hold_batch(name)
+            if cause and summary and not declared_merge(self.flat.program, op, name):
                 self.collapsed[name] = cause
+
+    def may_hold_batch(self, name: str) -> bool:
+        size = self.type(name).size
+        return size is None or (self.is_fixed and (size > 1 or self.is_single))
 
     def check(self, op: OpDesc) -> None:
         """Refuse a forward operator that would not see what it sees in one process."""
