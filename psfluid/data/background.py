@@ -36,6 +36,10 @@ class Background(Iterator[Item]):
             raise error or StopIteration
         return item
 
+    def size(self) -> int:
+        """About how many items are waiting."""
+        return self._queue.qsize()
+
     def close(self) -> None:
         """Drop the items that are left, and wait for the thread to end."""
         if self._closed.is_set():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 from psfluid.api.feeder import DataFeeder
@@ -93,6 +94,11 @@ class GeneratorLoader:
     def started(self) -> bool:
         """Whether it is between `start` and `reset`."""
         return self._feeds is not None
+
+    @property
+    def queue(self) -> SimpleNamespace:
+        """Its `size()` is about how many batches are waiting, and its `capacity()` how many may."""
+        return SimpleNamespace(size=lambda: self._feeds.size() if self._feeds else 0, capacity=lambda: self._capacity)
 
     def draw(self, count: int) -> list[Feed]:
         """The next feed for each of `count` places. Without `drop_last`, the last draw may have fewer."""
