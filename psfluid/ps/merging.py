@@ -40,7 +40,7 @@ def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[flo
     if isinstance(values[0], SelectedRows):
         return _merged_rows(terms, per_row=merge is Merge.ROW_MEAN)
     if values[0].dtype not in (np.float32, np.float64):
-        total = sum(value if factor == 1 else value * factor for value, factor in terms)
+        total: Any = sum(value if factor == 1 else value * factor for value, factor in terms)
         return (np.rint(total) if total.dtype != values[0].dtype else total).astype(values[0].dtype)
     number, total = values[0].dtype.type, np.empty(values[0].size, values[0].dtype)
     flat = [(frozen(value).reshape(-1), number(factor)) for value, factor in terms]
