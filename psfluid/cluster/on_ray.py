@@ -25,6 +25,7 @@ from psfluid.ps.transport import Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import CPUPlace, CUDAPlace, Place
 
+PLACEMENT_TRIES = 3
 RESET_SECONDS = 3.0
 """A survivor that is busy for longer, say in a reader, is replaced too."""
 
