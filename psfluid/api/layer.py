@@ -51,10 +51,11 @@ class Layer:
         name = attr.name or unique_name.generate(f"{self.name}.{'b' if is_bias else 'w'}")
         initializer = attr.initializer or default or (Constant() if is_bias else Xavier())
         info = ParameterInfo(attr.trainable, {"learning_rate": attr.learning_rate})
-        shared = default_main_program().global_block().has_var(name)
         parameter = create_state(name, shape, dtype, initializer, info)
-        if not shared:
-            vars(parameter).update(attr.settings)
+        # As in Fluid, of the layers that share a parameter, the first says how it starts and the last how it trains.
+        if parameter.desc.parameter:
+            parameter.desc.parameter = info
+        vars(parameter).update(attr.settings)
         return parameter
 
     def add_bias(self, x: Variable, attr: Any, start: int = 1, stop: int | None = None) -> Variable:

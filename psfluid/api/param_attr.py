@@ -28,12 +28,10 @@ class ParamAttr:
     @property
     def settings(self) -> dict[str, Any]:
         """The attributes that the parameter takes from here, for optimizers to read."""
-        return {
-            "regularizer": self.regularizer,
-            "do_model_average": self.do_model_average,
-            "gradient_clip_attr": self.gradient_clip,
-            "optimizer": self.optimizer,
-        }
+        # Fluid's ParamAttr lacks these two, so any one of the layers that share a parameter may give them.
+        extras = {"gradient_clip_attr": self.gradient_clip, "optimizer": self.optimizer}
+        given = {name: value for name, value in extras.items() if value is not None}
+        return {"regularizer": self.regularizer, "do_model_average": self.do_model_average, **given}
 
     @staticmethod
     def of(value: Any) -> "ParamAttr":

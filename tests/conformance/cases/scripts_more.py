@@ -101,3 +101,19 @@ def a_parameter_and_its_update_by_hand(fluid):
     tensor = fluid.global_scope().find_var("w").get_tensor()
     updates = sum(op.attr("op_role") == 2 for op in block.ops)
     return {"w": read(fluid, "w"), "dims": np.int64(tensor._get_dims()), "updates": np.int64([updates])}
+
+
+@case
+def the_last_layer_to_share_a_parameter_says_how_it_trains(fluid):
+    L, decay = fluid.layers, fluid.regularizer.L2Decay(0.5)
+    (x,), feed = fed(fluid, x=(2, 3))
+    towers = []
+    for number, setting in enumerate([{"trainable": False}, {"learning_rate": 3.0}, {"regularizer": decay}]):
+        for order, settings in (("first", [setting, {}]), ("last", [{}, setting])):
+            attrs = [
+                fluid.ParamAttr(f"{order}{number}", fluid.initializer.Constant(0.1), **given) for given in settings
+            ]
+            towers += [L.fc(x, 2, param_attr=attr, bias_attr=False) for attr in attrs]
+    fluid.optimizer.SGD(0.5).minimize(L.mean(L.square(L.sums(towers))))
+    start(fluid).run(feed=feed)
+    return weights(fluid)
