@@ -19,7 +19,7 @@ from psfluid.cluster.pulse import Pulse
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ir.devices import devices_of
 from psfluid.ps.job import Job
-from psfluid.ps.message import Connection, Disconnected
+from psfluid.ps.message import Connection, Disconnected, TrainerGone
 from psfluid.ps.protocol import DRIVER
 from psfluid.ps.transport import Token
 from psfluid.ps.worker import Source
@@ -73,7 +73,7 @@ class RayCluster:
         self._token = token = Token(chosen or secrets.token_urlsafe(32))  # a new one shuts the last generation out
         self._replace([name for name in self._servers + self._trainers if not self._is_alive(name)])
         self._replace(self._reset(list(self._pulses)))
-        self._await_room(job)
+        self._await_room()
         self._watch({name: actor for name, actor in self._actors.items() if name not in self._pulses})
         shared, session, wiring = ray.put(job), self._session, self._wiring
         self._addresses = self._ask(
@@ -133,13 +133,13 @@ class RayCluster:
         ray.wait(list(resets.values()), num_returns=len(resets), timeout=RESET_SECONDS)
         return [name for name, reset in resets.items() if not _has_succeeded(reset)]
 
-    def _await_room(self, job: Job) -> None:
+    def _await_room(self) -> None:
         """Ray may send a replacement to a node whose death it has yet to notice, and that is no new fault."""
         for _ in range(PLACEMENT_TRIES - 1):
             with suppress(_Died):
                 return await_placement(self._actors, self._require_pulses)
             self._require_pulses()
-            self._replace(job, [name for name in self._actors if name not in self._pulses])
+            self._replace([name for name in self._actors if name not in self._pulses])
         return await_placement(self._actors, self._require_pulses)
 
     def _watch(self, new: dict[str, Any]) -> None:
@@ -231,5 +231,7 @@ def _gather(
                 raise error from None
             except ray.exceptions.RayActorError as failure:
                 raise _Died(f"{names[reference]} died") from failure
+            if isinstance(results[reference], Disconnected | TrainerGone):
+                raise results[reference]
         poll()
     return [results[reference] for reference in names]
