@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
-from psfluid.ps.message import Service
+from psfluid.ps.message import Disconnected, Service, TrainerGone
 from psfluid.ps.transport import GrpcConnection, Server, Tls, Token
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
@@ -62,7 +63,7 @@ class ParameterServer(Role):
         """Make the starting values, and return the address."""
         threadpool_limits(1)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to an actor that asked for none
-        core = Core(job, index)
+        core = Core(job, index, clock=time.perf_counter)
         self._serving = wiring.serve(core, session.host(), token, core.checker.max_bytes), core
         return self._serving[0].address
 
@@ -96,7 +97,10 @@ class Trainer(Role):
         )
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._loop, method)(*arguments)
+        try:
+            return getattr(self._loop, method)(*arguments)
+        except (Disconnected, TrainerGone) as error:
+            return error  # the driver reads only the first, and Ray would print the others if they were raised
 
     def reset(self) -> None:
         if self._loop:

@@ -21,12 +21,13 @@ class LocalCluster:
     """Trainers are coroutines that take turns in rank order: each runs until it has sent a push or must wait."""
 
     def __init__(self, data: Source, place: Place | None) -> None:
-        self._data, self._place = _in_turns(data), place
+        self._data, self._place = data, place
 
     def start(self, job: Job) -> None:
         self._hubs = [LocalHub(Core(job, index), _give_way) for index in range(job.shape.servers)]
+        # Unless trainers give way between batches, in async mode the first would finish before the second began.
         self._trainers = [
-            TrainerLoop(job, self.dial, rank, self._data, self._place) for rank in range(job.shape.trainers)
+            TrainerLoop(job, self.dial, rank, self._data, self._place, _give_way) for rank in range(job.shape.trainers)
         ]
 
     def blame(self, error: Exception) -> str:
@@ -65,14 +66,3 @@ def _give_way() -> None:
         scheduler.switch()
     else:
         raise RuntimeError("the driver would wait for ever for a local server")
-
-
-def _in_turns(data: Source) -> Source:
-    """Give way before each batch, or in async mode the first trainer would finish before the second began."""
-
-    def source(rank: int, trainers: int, epoch: int, *position: Any) -> Any:
-        for batch in data(rank, trainers, epoch, *position):
-            yield batch
-            _give_way()
-
-    return source

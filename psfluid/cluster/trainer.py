@@ -1,7 +1,7 @@
 """A trainer's loop over its data. It is the same in a Ray actor and in the driver's own thread."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -13,6 +13,7 @@ from psfluid.cluster.positions import Bookmark, Standing
 from psfluid.ps.client import Dial
 from psfluid.ps.geo import GeoWorker
 from psfluid.ps.job import Job
+from psfluid.ps.phases import COMPUTING, READING, WAITING
 from psfluid.ps.worker import Feed, Source, Worker
 from psfluid.runtime.place import Place
 
@@ -20,7 +21,11 @@ from psfluid.runtime.place import Place
 class TrainerLoop:
     """The driver calls its methods on all trainers at once."""
 
-    def __init__(self, job: Job, dial: Dial, rank: int, data: Source, place: Place | None) -> None:
+    def __init__(
+        self, job: Job, dial: Dial, rank: int, data: Source, place: Place | None, give_way: Callable = lambda: None
+    ) -> None:
+        """`give_way` is called before each read, for trainers that take turns in one thread."""
+        self._give_way = give_way
         self.worker = (GeoWorker if job.shape.mode == "geo" else Worker)(job, dial, rank, place)
         self._data = data
         self._epoch = -1
@@ -30,17 +35,24 @@ class TrainerLoop:
 
     def train(self, epoch: int) -> bool:
         """Train until this trainer's epoch ends or the servers ask for a pause. Returns whether it has ended."""
-        worker = self.worker
+        worker, lap = self.worker, self.worker.stopwatch.lap
+        worker.stopwatch.restart()
         if epoch != self._epoch:
             self._open(epoch)
+        lap(READING)
         worker.begin(self._upcoming)
         while self._upcoming and not worker.paused:
             for feed in self._upcoming:
                 worker.compute(feed)
             self._taken += len(self._upcoming)
+            lap(COMPUTING)
+            self._give_way()
+            lap(WAITING)
             self._upcoming = self._read()
+            lap(READING)
             worker.push(self._upcoming)
         worker.rest()
+        lap(WAITING)
         return not self._upcoming
 
     def standing(self) -> Standing:

@@ -15,6 +15,7 @@ from psfluid.ops.lookup import within
 from psfluid.passes.split import Merge
 from psfluid.ps.cuts import Rows
 from psfluid.ps.message import Message
+from psfluid.ps.phases import LAPS
 from psfluid.ps.protocol import DRIVER, IDS, NUMBER, SIDE_LINE, VALUE, VECTOR, WANT
 from psfluid.ps.saving import Order
 from psfluid.ps.shard import Shard
@@ -216,8 +217,9 @@ class Checker:
         """The numbers that a request must have, if it has these."""
         types, state = self._shard.types, self._split.state
         if kind == "push":
+            laps = {name: (0.0, _EXACT, False) for name in LAPS if name in names}
             loss = {} if self._shape.mode == "geo" else {"loss": (-math.inf, math.inf, False)}
-            return {"weight": (0, _EXACT, False), "examples": (0, _EXACT, True), **loss}
+            return {"weight": (0, _EXACT, False), "examples": (0, _EXACT, True), **loss, **laps}
         if kind == "status":
             return {"pause_at": (0, math.inf, False)} if names else {}
         if kind == "save":
