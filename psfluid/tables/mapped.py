@@ -7,7 +7,9 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from psfluid.kernels.index import IdSet
 from psfluid.kernels.jit import compiled
+from psfluid.kernels.rows import take_rows
 from psfluid.tables.table import Table
 
 
@@ -33,13 +35,14 @@ class MappedTable(Table):
 
     def read(self, ids: np.ndarray) -> np.ndarray:
         """Return the rows of `ids` as a new [len(ids), dim] array."""
-        rows = np.zeros((len(ids), self.dim), self.dtype)
+        distinct = IdSet(ids)
+        rows = np.zeros((len(distinct.ids), self.dim), self.dtype)
         if self._chunks:
-            owners = self._boundaries.searchsorted(ids, side="right")
+            owners = self._boundaries.searchsorted(distinct.ids, side="right")
             for index in set(owners[~self._is_open[owners]].tolist()):
                 self._open(index)
-            _gather(self._places, owners, ids, rows.view(np.uint8))
-        return rows
+            _gather(self._places, owners, distinct.ids, rows.view(np.uint8))
+        return take_rows(rows, distinct.inverse)
 
     def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield every stored (ids, rows), in ascending order of id, as read-only views."""
@@ -76,13 +79,28 @@ def _pointer(_typing_context: Any, address: Any) -> Any:
 
 
 @compiled
+def _place(ascending: np.ndarray, id: int) -> int:
+    """Where `id` belongs. Hashed ids are spread evenly, so guessing touches far less memory than halving does."""
+    last = len(ascending) - 1
+    if last < 1:
+        return 0
+    density, at = last / max(1.0, np.float64(ascending[last]) - np.float64(ascending[0])), 0
+    for _ in range(4):
+        at = int(min(max(at + (np.float64(id) - np.float64(ascending[at])) * density, 0), last))
+    low, high, stride = at, at, 1
+    while (low > 0 and ascending[low] > id) or (high < last and ascending[high] < id):
+        low, high, stride = max(0, at - stride), min(last, at + stride), 4 * stride
+    return low + int(np.searchsorted(ascending[low : high + 1], id))
+
+
+@compiled
 def _gather(places: np.ndarray, owners: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
     """Look each id up in the open chunk that owns it, and copy the bytes of its row, if it has one, to `out`."""
     width = out.shape[1]
     for i in range(len(ids)):
         ids_address, rows_address, count = places[owners[i]]
         stored_ids = numba.carray(_pointer(ids_address), count, np.int64)
-        at = np.searchsorted(stored_ids, ids[i])
+        at = _place(stored_ids, ids[i])
         if at < count and stored_ids[at] == ids[i]:
             row = numba.carray(_pointer(rows_address + at * width), width, np.uint8)
             for byte in range(width):
