@@ -51,6 +51,7 @@ from psfluid.api.transpiler import DistributeTranspiler, DistributeTranspilerCon
 from psfluid.api.variable import Variable
 from psfluid.cluster.stopping import EarlyStopping
 from psfluid.ir.types import VarType
+from psfluid.models import load_model
 from psfluid.ps.transport.tls import Tls
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope

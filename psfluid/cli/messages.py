@@ -1,7 +1,9 @@
 """What commands say on standard error, and how they end when something expected goes wrong."""
 
+import logging
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,27 @@ import typer
 def say(text: str) -> None:
     """Print a line that is not a result. It is never read as markup, so paths and cells stay as they are."""
     print(text, file=sys.stderr, flush=True)
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def notes() -> Iterator[None]:
+    """Say what psfluid logs and warns of, in plain lines."""
+    logger, handler = logging.getLogger("psfluid"), _Saying()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

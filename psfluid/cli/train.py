@@ -1,32 +1,27 @@
-"""`psfluid train`: from click logs to a saved model."""
+"""`psfluid train`: from a team's logs to a saved model."""
 
-from __future__ import annotations
-
-import math
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 from shutil import move
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 from typer.core import TyperCommand
 
-from psfluid.cli.messages import plain_errors, say
+from psfluid.cli.messages import notes, plain_errors, say
+from psfluid.data.encoding import TASKS
+from psfluid.data.layout import FORMATS
 from psfluid.models.networks import NETWORKS
 from psfluid.models.settings import Settings
 from psfluid.ps.job import MODES
 
-if TYPE_CHECKING:
-    from psfluid.models.model import Evaluation
-
 GENERATED_ROWS = 100_000
 SAMPLE, SAMPLE_ROWS = "sample.tsv", 1_000
-
-_CLUSTER = "Cluster"
 
 
 class ListsOfFiles(TyperCommand):
@@ -45,60 +40,86 @@ class ListsOfFiles(TyperCommand):
         return super().parse_args(ctx, spelled_out)
 
 
+def _panel(title: str) -> Any:
+    """Makes the options of one part of the help."""
+    return lambda metavar, help, *flag: Option(*flag, metavar=metavar, help=help, rich_help_panel=title)
+
+
+_columns, _training, _tables, _cluster = map(_panel, ("Columns", "Training", "Tables", "Cluster"))
+
+
 def train(
-    files: Annotated[
-        list[Path] | None, Option("--train", metavar="FILE...", help="Click logs. Default: a generated one.")
-    ] = None,
-    eval_files: Annotated[
-        list[Path] | None, Option("--eval", metavar="FILE...", help="Logs to measure on. Default: held-out rows.")
-    ] = None,
-    output: Annotated[
-        Path | None, Option(metavar="DIR", help="Where to save the model. Default: a new psfluid-model-N.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in DIR if the run succeeds.")] = False,
-    model: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(NETWORKS)}.")] = Settings.model,
-    epochs: Annotated[int, Option(help="Passes over the data.")] = Settings.epochs,
-    batch_size: Annotated[int | None, Option(help="Rows for each trainer and step. Default: by data size.")] = None,
-    lr: Annotated[float, Option(help="Learning rate.")] = Settings.lr,
-    seed: Annotated[int, Option(help="Decides starting values, shuffling and held-out rows.")] = Settings.seed,
-    trainers: Annotated[int, Option(help="Trainer processes.", rich_help_panel=_CLUSTER)] = Settings.trainers,
-    pservers: Annotated[int, Option(help="Parameter servers.", rich_help_panel=_CLUSTER)] = Settings.pservers,
-    mode: Annotated[
-        str, Option(metavar="NAME", help=f"One of {', '.join(MODES)}.", rich_help_panel=_CLUSTER)
-    ] = Settings.mode,
-    device: Annotated[
-        str, Option(metavar="NAME", help="cpu, or gpu to give each trainer one.", rich_help_panel=_CLUSTER)
-    ] = Settings.device,
-    local: Annotated[
-        bool, Option("--local", help="Run in this process, without Ray.", rich_help_panel=_CLUSTER)
-    ] = False,
-    address: Annotated[
-        str | None, Option(help="A Ray cluster to join. Default: start one here.", rich_help_panel=_CLUSTER)
-    ] = None,
+    context: Context,
+    files: Annotated[list[str] | None, Option("--train", metavar="FILE...", help="Default: a generated log.")] = None,
+    eval_files: Annotated[list[str] | None, Option("--eval", metavar="FILE...", help="Default: held-out rows.")] = None,
+    output: Annotated[str | None, Option(metavar="DIR", help="Default: a new psfluid-model-N.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace what DIR holds if the run succeeds.")] = False,
+    model: Annotated[str, Option(metavar="NAME", help=f"{', '.join(NETWORKS)}, or file.py:function.")] = Settings.model,
+    label: Annotated[str | None, _columns("NAME", "What to predict. Default: by name.")] = None,
+    task: Annotated[str | None, _columns("NAME", f"{' or '.join(TASKS)}. Default: by the label's values.")] = None,
+    weight: Annotated[str | None, _columns("NAME", "How much each row counts.")] = None,
+    ignore: Annotated[list[str] | None, _columns("A,B", "Columns not to learn from.")] = None,
+    numeric: Annotated[list[str] | None, _columns("A,B", "Columns of quantities.")] = None,
+    categorical: Annotated[list[str] | None, _columns("A,B", "Columns of ids.")] = None,
+    lists: Annotated[list[str] | None, _columns("A,B", "Columns of lists of ids.")] = None,
+    columns: Annotated[list[str] | None, _columns("A,B", "The names, for files with no header.")] = None,
+    format: Annotated[str | None, _columns("NAME", f"{', '.join(FORMATS)}. Default: by content.")] = None,
+    skip_bad_rows: Annotated[bool, _columns(None, "Count bad rows instead of stopping.", "--skip-bad-rows")] = False,
+    epochs: Annotated[int | None, _training("N", "Passes over the data. Default: while they help.")] = None,
+    batch_size: Annotated[int | None, _training("N", "Rows for each trainer and step. Default: by data size.")] = None,
+    lr: Annotated[float, _training("X", "Learning rate.")] = Settings.lr,
+    seed: Annotated[int, _training("N", "Decides starting values, shuffling and held-out rows.")] = Settings.seed,
+    hold_out: Annotated[float | None, _training("SHARE", "Of the rows, to measure on. Default: by data size.")] = None,
+    eval_steps: Annotated[int | None, _training("N", "Steps between evaluations. Default: by data size.")] = None,
+    patience: Annotated[int | None, _training("N", "Stop after N evaluations with no gain. Default: 2.")] = None,
+    keep_last: Annotated[bool, _training(None, "Save the last state instead of the best.", "--keep-last")] = False,
+    warm_start: Annotated[str | None, _training("DIR", "A model whose weights and encoding to start from.")] = None,
+    admit_after: Annotated[int | None, _tables("N", "Give an id a row at the Nth step that has it.")] = None,
+    expire_after: Annotated[int | None, _tables("N", "Drop an id after N steps without it.")] = None,
+    max_bytes: Annotated[int | None, _tables("N", "Keep each table within N bytes.")] = None,
+    trainers: Annotated[int, _cluster("N", "Trainer processes.")] = Settings.trainers,
+    pservers: Annotated[int, _cluster("N", "Parameter servers.")] = Settings.pservers,
+    mode: Annotated[str, _cluster("NAME", f"{', '.join(MODES)}.")] = Settings.mode,
+    staleness: Annotated[int | None, _cluster("N", "In async mode, how far a trainer may get ahead.")] = None,
+    geo_steps: Annotated[int, _cluster("N", "In geo mode, the batches between exchanges.")] = Settings.geo_steps,
+    device: Annotated[str, _cluster("NAME", "cpu, or gpu to give each trainer one.")] = Settings.device,
+    local: Annotated[bool, _cluster(None, "Run in this process, without Ray.", "--local")] = False,
+    address: Annotated[str | None, _cluster("ADDRESS", "A Ray cluster to join. Default: start one here.")] = None,
+    checkpoint_dir: Annotated[str | None, _cluster("DIR", "A path or s3://. Default: within the output.")] = None,
+    checkpoint_steps: Annotated[int | None, _cluster("N", "Steps between checkpoints. Default: by time.")] = None,
+    max_restarts: Annotated[int, _cluster("N", "How often to replace lost processes.")] = Settings.max_restarts,
+    stall_seconds: Annotated[float, _cluster("X", "Stop after this long with no step.")] = Settings.stall_seconds,
 ) -> None:
-    """Train a click model on logs in Criteo's format, measure it and save it."""
-    with plain_errors(), ExitStack() as stack:
+    """Train a model on your logs, measure it and save it. The same command resumes a run that was cut off."""
+    with plain_errors(), notes(), ExitStack() as stack:
         from psfluid.data.generate import generate_click_log
+        from psfluid.models.output import REPORT
         from psfluid.models.training import train_model
 
-        settings = Settings(model, trainers, pservers, mode, epochs, batch_size, lr, seed, local, address, device)
-        output = output or stack.enter_context(_new_folder())
-        sample = None
+        chosen = {field.name: context.params[field.name] for field in fields(Settings)}
+        names = ("ignore", "numeric", "categorical", "lists", "columns")
+        settings = Settings(**chosen | {flag: ",".join(chosen[flag] or ()) for flag in names})
+        output = output or str(stack.enter_context(_new_folder()))
+        sample, kept_sample = None, Path(output, SAMPLE)
         if not files:
             say(f"No --train files were given, so this trains on a generated click log of {GENERATED_ROWS:,} rows.")
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="psfluid-")))
-            files, sample = [scratch / "clicks.tsv"], scratch / SAMPLE
+            files, sample = [str(scratch / "clicks.tsv")], scratch / SAMPLE
             generate_click_log(files[0], GENERATED_ROWS, seed)
             generate_click_log(sample, SAMPLE_ROWS, seed + 1)
         say(f"Training {model} in {mode} mode {'in this process' if local else 'on Ray'}: {trainers=}, {pservers=}")
         trained = train_model(files, output, settings, eval_files=eval_files, overwrite=overwrite, progress=True)
-        if sample and not (output / SAMPLE).exists():
-            move(sample, output / SAMPLE)
-        to_score = [output / SAMPLE] if sample else eval_files or files
-        print(f"Trained on {trained.result.examples:,} examples in {trained.result.seconds:.1f} s")
-        print(_describe(trained.evaluation, "the --eval files" if eval_files else "the training data, held out"))
-        print(f"Saved the model in {output}. To score rows with it:")
-        print("  " + shlex.join(["psfluid", "predict", *map(str, [output, *to_score]), "--output", "scores.csv"]))
+        if sample and not kept_sample.exists():
+            move(sample, kept_sample)
+        run, to_score = trained.summary, [str(kept_sample)] if sample else eval_files or files
+        kept = f"kept step {run['best_step']:,} of {run['steps']:,}"
+        print(f"Trained on {run['examples']:,} examples in {run['seconds']:.1f} s, and {kept}")
+        if trained.evaluation.metrics:
+            print(f"{trained.evaluation} of {'the --eval files' if eval_files else 'the training data, held out'}")
+        else:
+            print("Not measured: no rows were held out. Give --eval files.")
+        print(f"Saved the model in {output}, and its report as {Path(output, REPORT)}. To score rows with it:")
+        print("  " + shlex.join(["psfluid", "predict", output, *to_score, "--output", "scores.csv"]))
 
 
 @contextmanager
@@ -113,10 +134,3 @@ def _new_folder() -> Iterator[Path]:
     finally:
         with suppress(OSError):
             folder.rmdir()
-
-
-def _describe(evaluation: Evaluation, origin: str) -> str:
-    if not evaluation.rows:
-        return "Not measured: there were too few rows to hold any out. Give --eval files."
-    auc = "undefined (all labels are the same)" if math.isnan(evaluation.auc) else f"{evaluation.auc:.4f}"
-    return f"AUC {auc}, log loss {evaluation.log_loss:.4f}, on {evaluation.rows:,} rows of {origin}"

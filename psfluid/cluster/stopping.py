@@ -16,6 +16,7 @@ class EarlyStopping:
     metric: str = "loss"
     patience: int = 3
     higher_is_better: bool | None = None  # needed only for a metric that is a Variable
+    min_steps: int = 0  # training never stops before this step
 
     def __post_init__(self) -> None:
         if not isinstance(self.patience, int) or self.patience < 1:
@@ -48,4 +49,5 @@ class EarlyStopping:
     def is_due(self, evaluations: Evaluations) -> bool:
         """Whether the patience has run out."""
         best = self.best_step(evaluations)
-        return best is not None and sum(step > best for step in evaluations) >= self.patience
+        later = [step for step in evaluations if best is not None and step > best]
+        return len(later) >= self.patience and max(later) >= self.min_steps

@@ -41,13 +41,14 @@ def grouped_auc(scores: ArrayLike, labels: ArrayLike, groups: ArrayLike) -> floa
     return float(np.average(wins[both] / pairs[both], weights=rows[both]))
 
 
-def log_loss(scores: ArrayLike, labels: ArrayLike) -> float:
+def log_loss(scores: ArrayLike, labels: ArrayLike, weights: np.ndarray | None = None) -> float:
     """The mean negative log-likelihood, in nats, of probabilities of a click. NaN with no rows."""
     scores, clicked = _vectors(scores, labels)
     if ((scores < 0) | (scores > 1)).any():
         raise ValueError("log loss needs probabilities, but a score lies outside 0 to 1")
     likelihoods = np.where(clicked, scores, 1 - scores)
-    return float(-np.log(np.maximum(likelihoods, _SMALLEST_PROBABILITY)).mean()) if len(scores) else math.nan
+    losses = -np.log(np.maximum(likelihoods, _SMALLEST_PROBABILITY))
+    return float(np.average(losses, weights=weights)) if len(scores) else math.nan
 
 
 def _vectors(scores: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

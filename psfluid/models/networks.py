@@ -1,52 +1,102 @@
-"""Click models. Each takes the feeds `ids` and `dense`, and returns the log odds of a click as `[rows, 1]`."""
+"""The ready models. Each returns `[rows, 1]`: a row's log odds less the mean's, or its standardized target."""
 
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 
 from psfluid.api import layers
-from psfluid.api.initializer import Constant, Uniform
-from psfluid.api.layers.dense import appending_embedding as embedding
+from psfluid.api.initializer import Constant
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.variable import Variable
+from psfluid.models.inputs import Inputs
 
-Network = Callable[[Variable, Variable], Variable]
+Network = Callable[[Inputs], Variable]
 
-EMBEDDING_WIDTH = 8
+WIDTH = 8
 HIDDEN_WIDTHS = (128, 64)
+CROSS_LAYERS, CROSS_RANK = 2, 32
 
 
-def dnn(ids: Variable, dense: Variable) -> Variable:
-    """A perceptron over the ids' vectors and the dense features."""
-    return _perceptron(_vectors(ids), dense)
+def lr(x: Inputs) -> Variable:
+    """Logistic or linear regression, learnt by FTRL (McMahan and others, 2013)."""
+    slopes = ParamAttr(initializer=Constant(0), optimizer=x.ftrl)
+    line = layers.fc(x.dense, 1, param_attr=slopes, bias_attr=slopes)
+    return _total(x.embed("weights", 1, spread=0, optimizer=x.ftrl)) + line
 
 
-def deepfm(ids: Variable, dense: Variable) -> Variable:
-    """A factorization machine plus a perceptron, which share the ids' vectors."""
-    vectors = _vectors(ids)
-    return _linear(ids) + _pairwise(vectors) + _perceptron(vectors, dense)
+def fm(x: Inputs) -> Variable:
+    """A factorization machine (Rendle, 2010): a linear model, plus a dot product for each pair of ids."""
+    return lr(x) + _pairwise(x, x.look_up("vectors", WIDTH))
 
 
-NETWORKS: dict[str, Network] = {"deepfm": deepfm, "dnn": dnn}
+def dnn(x: Inputs) -> Variable:
+    """A perceptron over the fields' vectors and the numbers."""
+    return layers.fc(_perceptron(_side_by_side(x.embed("vectors", WIDTH), x.dense)), 1)
 
 
-def _vectors(ids: Variable) -> Variable:
-    # They start near zero, which is what an unseen id reads as in a saved model.
-    return embedding(ids, [None, EMBEDDING_WIDTH], param_attr=ParamAttr("vectors", Uniform(-0.003, 0.003)))
+def wide_deep(x: Inputs) -> Variable:
+    """Wide & Deep (Cheng and others, 2016): the two models, trained together."""
+    return lr(x) + dnn(x)
 
 
-def _linear(ids: Variable) -> Variable:
-    weights = embedding(ids, [None, 1], param_attr=ParamAttr("weights", Constant(0)))
-    return layers.reduce_sum(weights, dim=1)
+def deepfm(x: Inputs) -> Variable:
+    """DeepFM (Guo and others, 2017): a factorization machine and a perceptron, which share their vectors."""
+    vectors = x.look_up("vectors", WIDTH)
+    deep = layers.fc(_perceptron(_side_by_side(x.pool(vectors), x.dense)), 1)
+    return _total(x.embed("weights", 1, spread=0)) + _pairwise(x, vectors) + deep
 
 
-def _pairwise(vectors: Variable) -> Variable:
-    """The dot products of all pairs of vectors, added up in linear time."""
-    square_of_sum = layers.square(layers.reduce_sum(vectors, dim=1))
-    sum_of_squares = layers.reduce_sum(layers.square(vectors), dim=1)
+def dcn(x: Inputs) -> Variable:
+    """DCN-v2 (Wang and others, 2021): low-rank cross layers beside a perceptron."""
+    first = crossed = _side_by_side(x.embed("vectors", WIDTH), x.dense)
+    for _ in range(CROSS_LAYERS):
+        crossed = first * layers.fc(layers.fc(crossed, CROSS_RANK, bias_attr=False), first.shape[1]) + crossed
+    return layers.fc([crossed, _perceptron(first)], 1)
+
+
+def dlrm(x: Inputs) -> Variable:
+    """DLRM (Naumov and others, 2019): the numbers become one more vector, and a perceptron reads all dot products."""
+    numbers = layers.fc(layers.fc(x.dense, HIDDEN_WIDTHS[-1], act="relu"), WIDTH)
+    vectors = layers.concat([x.embed("vectors", WIDTH), layers.unsqueeze(numbers, [1])], axis=1)
+    return layers.fc(_perceptron(_side_by_side(layers.matmul(vectors, vectors, transpose_y=True), numbers)), 1)
+
+
+NETWORKS: dict[str, Network] = {network.__name__: network for network in (lr, fm, dnn, wide_deep, deepfm, dcn, dlrm)}
+
+
+def file_of(model: str) -> Path | None:
+    """The file that a name like `file.py:function` refers to. A ready model has none."""
+    file = model.rpartition(":")[0]
+    if not file and model not in NETWORKS:
+        raise ValueError(f"model must be one of {', '.join(NETWORKS)}, or file.py:function, not {model!r}")
+    return Path(file) if file else None
+
+
+def network_named(model: str) -> Network:
+    """A ready model, or the function that `file.py:function` names. Its file is run to find it."""
+    file, name = file_of(model), model.rpartition(":")[2]
+    function = (runpy.run_path(str(file)) if file else NETWORKS).get(name)
+    if not callable(function):
+        raise ValueError(f"{file} has no function {name!r}")
+    return function
+
+
+def _total(fields: Variable) -> Variable:
+    return layers.reduce_sum(fields, dim=1)
+
+
+def _pairwise(x: Inputs, vectors: list[Variable]) -> Variable:
+    """The dot products of all pairs of vectors, within lists too, added up in linear time."""
+    square_of_sum = layers.square(_total(x.pool(vectors)))
+    sum_of_squares = _total(x.pool([layers.square(part) for part in vectors]))
     return 0.5 * layers.reduce_sum(square_of_sum - sum_of_squares, dim=1, keep_dim=True)
 
 
-def _perceptron(vectors: Variable, dense: Variable) -> Variable:
-    hidden = layers.concat([layers.flatten(vectors), dense], axis=1)
+def _side_by_side(fields: Variable, numbers: Variable) -> Variable:
+    return layers.concat([layers.flatten(fields), numbers], axis=1)
+
+
+def _perceptron(hidden: Variable) -> Variable:
     for width in HIDDEN_WIDTHS:
         hidden = layers.fc(hidden, width, act="relu")
-    return layers.fc(hidden, 1)
+    return hidden
