@@ -1,13 +1,13 @@
 """The arithmetic of recurrent cells. Each formula runs on whole arrays, and on single numbers in a compiled loop."""
 
+import functools
 import math
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import overload, register_jitable
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.jit import inlined, numba, overload
 
 ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
 """A formula takes an activation as its index here."""
@@ -19,7 +19,8 @@ ZERO, HALF, ONE, SATURATED = map(np.float32, (0, 0.5, 1, 9))
 NUMERATOR = tuple(map(np.float32, (1, 0.133840224, 0.00349904612, 2.06620873e-05, 1.34209666e-08)))
 DENOMINATOR = tuple(map(np.float32, (1, 0.467173439, 0.0258903966, 0.000329112027, 7.80519752e-07)))
 
-formula = register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+formula = functools.partial(inlined, **_OPTIONS)
 
 
 def tanh(x: Any) -> Any:
@@ -27,7 +28,6 @@ def tanh(x: Any) -> Any:
     return np.tanh(x)
 
 
-@overload(tanh, jit_options={"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True})
 def _compiled_tanh(x: Any) -> Any:
     def rational(x: Any) -> Any:
         x = SATURATED if x > SATURATED else x
@@ -40,6 +40,9 @@ def _compiled_tanh(x: Any) -> Any:
         return math.tanh(x)
 
     return rational if x == numba.float32 else exact
+
+
+overload(tanh, _compiled_tanh, **_OPTIONS)
 
 
 @formula

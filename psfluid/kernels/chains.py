@@ -1,9 +1,10 @@
 """Dynamic programming along each sequence of a batch, which is serial and so runs on the host."""
 
-import numpy as np
-from numba.extending import register_jitable
+import functools
 
-from psfluid.kernels.jit import compiled
+import numpy as np
+
+from psfluid.kernels.jit import compiled, inlined
 
 
 @compiled
@@ -34,7 +35,7 @@ def messages(potentials: np.ndarray, moves: np.ndarray, offsets: np.ndarray, rev
     return arriving
 
 
-@register_jitable(fastmath={"nnan", "nsz", "reassoc"}, forceinline=True)  # a maximum vectorizes only in any order
+@functools.partial(inlined, fastmath={"nnan", "nsz", "reassoc"})  # a maximum vectorizes only in any order
 def _largest_sum(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
     largest = a[i, 0] + b[j, 0]
     for k in range(a.shape[1]):

@@ -1,23 +1,44 @@
 """How psfluid compiles a loop, and the two primitives that its loops share."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from psfluid.kernels.deferred import with_numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 AHEAD = 12
 """How many rows ahead a loop prefetches: about the cache misses that a core can have in flight."""
 
+# Kernels take these modules from here, and use them only inside functions, so that importing one loads no compiler.
+numba = with_numba(lambda numba: numba)
+cgutils = with_numba(lambda numba: numba.core.cgutils)
+ir = with_numba(lambda _: importlib.import_module("llvmlite.ir"))
 
-def compiled(function: Function) -> Function:
+
+def compiled(function: Function, **options: Any) -> Function:
     """Compile on first use, keep the code on disk, release the GIL, and divide by zero as NumPy does."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return with_numba(lambda numba: numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+
+def inlined(function: Function, **options: Any) -> Function:
+    """Let compiled loops call a function, as a part of their own code. Python calls it as it is."""
+    with_numba(lambda numba: numba.extending.register_jitable(forceinline=True, **options)(function))
+    return function
+
+
+def overload(function: Callable[..., Any], choose: Callable[..., Any], **options: Any) -> None:
+    """Where a compiled loop calls `function`, inline the one that `choose` returns for the arguments' types."""
+    options["forceinline"] = True
+    with_numba(lambda numba: numba.extending.overload(function, strict=False, jit_options=options)(choose))
+
+
+def intrinsic(define: Callable[..., Any]) -> Any:
+    """A function for compiled loops only, for which `define` returns a signature and a generator of LLVM code."""
+    return with_numba(lambda numba: numba.extending.intrinsic(define))
 
 
 @compiled

@@ -3,27 +3,30 @@
 BLAS rearranges the matrix on every call, which for a few rows costs more than the product. Here that is done once.
 """
 
+import functools
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import cgutils, compiled, intrinsic, ir, numba
 
 # A tile of the result is held in twelve vector registers.
 TILE_ROWS = 6
-TILE_BYTES = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+
+
+@functools.cache
+def _tile_bytes() -> int:
+    from llvmlite import binding
+
+    return 128 if binding.get_host_cpu_features().get("avx512f") else 64
 
 
 def as_panels(matrix: np.ndarray) -> np.ndarray:
     """`[panels, rows, columns]`: the matrix cut into strips as wide as a tile, with zeros to fill out the last."""
-    (height, width), lanes = matrix.shape, TILE_BYTES // matrix.itemsize
+    (height, width), lanes = matrix.shape, _tile_bytes() // matrix.itemsize
     count, whole = -(-width // lanes), width // lanes
     memory = np.zeros((count * height + 1) * lanes, matrix.dtype)
-    start = -memory.ctypes.data % TILE_BYTES // matrix.itemsize  # so that no load straddles two cache lines
+    start = -memory.ctypes.data % _tile_bytes() // matrix.itemsize  # so that no load straddles two cache lines
     panels = memory[start : start + count * height * lanes].reshape(count, height, lanes)
     panels[:whole] = matrix[:, : whole * lanes].reshape(height, whole, lanes).swapaxes(0, 1)
     panels[whole:, :, : width - whole * lanes] = matrix[:, whole * lanes :]
@@ -48,7 +51,7 @@ def _generate_tile(context: Any, builder: Any, signature: Any, arguments: Any) -
     x, panels, out = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3))
     panel, row, rows = arguments[3:]
     size = signature.args[0].dtype.bitwidth // 8
-    lanes, index = TILE_BYTES // size, row.type
+    lanes, index = _tile_bytes() // size, row.type
     vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
     depth, x_width, out_width = (builder.extract_value(array.shape, 1) for array in (panels, x, out))
 

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.device import to_device
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import compiled, numba
 from psfluid.kernels.segments import gathered, inverse, lengths_of
 
 WORK_PER_THREAD = 4_000_000

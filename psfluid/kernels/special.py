@@ -4,21 +4,20 @@ NumPy lacks some of these, and vectorizes others only with AVX-512. So for float
 within a few units in the last place, in a loop that the compiler vectorizes.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda
 from psfluid.kernels.device import to_device, to_host
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import compiled, inlined
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-_inlined = register_jitable(forceinline=True, **_OPTIONS)
+_FAST_MATH = {"contract"}
+_inlined = functools.partial(inlined, error_model="numpy", fastmath=_FAST_MATH)
 f32 = np.float32  # a bare literal would widen the arithmetic to float64
 
 # Coefficients, highest power first: the series of (exp(r) - 1) / r in r, and of atanh(s) / s in s * s,
@@ -109,7 +108,7 @@ def _function(scalar: Callable[[Any], Any], general: Callable[..., Array]) -> Ca
             flat[i] = scalar(flat[i])
 
     loop.__qualname__ = f"each{scalar.__name__}"  # Numba names the cached code after the function
-    in_place = numba.njit(cache=True, nogil=True, **_OPTIONS)(loop)
+    in_place = compiled(loop, fastmath=_FAST_MATH)
 
     def function(x: Array, out: Array | None = None) -> Array:
         if type(x) is not np.ndarray or x.dtype != f32 or not (out is None or (out is x and x.flags.c_contiguous)):

@@ -14,21 +14,19 @@ import marshal
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import overload, register_jitable
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda, cuda_formula
 from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
-from psfluid.kernels.jit import AHEAD, prefetch_row
+from psfluid.kernels.jit import AHEAD, inlined, numba, overload, prefetch_row
 from psfluid.kernels.rows import flat_view
 
 Formula = Callable[..., tuple[Any, ...]]
 
 _ONE_ROW = flat_ids(np.zeros(1))
-_inline = functools.cache(register_jitable(forceinline=True, error_model="numpy"))
+_inline = functools.cache(functools.partial(inlined, error_model="numpy"))
 
 
 def update_all(formula: Formula, state: Sequence[Array], gradient: Array, numbers: Sequence[Any]) -> None:
@@ -121,4 +119,4 @@ def _store(arrays: Any, at: Any, values: Any) -> Any:
 
 
 for _function in (_load, _store):
-    overload(_function, strict=False, jit_options={"forceinline": True, "_nrt": False})(_function)
+    overload(_function, _function, _nrt=False)

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from psfluid.kernels.index import IdSet
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import compiled, intrinsic, numba
 from psfluid.kernels.rows import take_rows
 from psfluid.tables.table import Table
 
