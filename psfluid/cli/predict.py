@@ -8,8 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from psfluid.cli.messages import plain_errors, say
-from psfluid.models.files import as_json, output_file, write_parquet, write_scores
-from psfluid.models.model import Model
+from psfluid.models import load_model
 
 Directory = Annotated[str, Argument(metavar="DIR", help="A model that `psfluid train` saved.")]
 
@@ -21,8 +20,10 @@ def predict(
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Give a bad row the score nan.")] = False,
 ) -> None:
     """Write a score for each row, in order."""
+    from psfluid.models.files import output_file, write_scores
+
     with plain_errors():
-        scores = Model.load(model).predict_batches(files, skip_bad_rows=skip_bad_rows)
+        scores = load_model(model).predict_batches(files, skip_bad_rows=skip_bad_rows)
         with nullcontext(sys.stdout.buffer) if output == "-" else output_file(Path(output), model, files) as file:
             rows, skipped = write_scores(scores, file)
         if output != "-":
@@ -37,8 +38,10 @@ def evaluate(
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Leave bad rows out, and count them.")] = False,
 ) -> None:
     """Measure a model on labelled rows."""
+    from psfluid.models.files import as_json
+
     with plain_errors():
-        found = Model.load(model).evaluate(files, skip_bad_rows=skip_bad_rows)
+        found = load_model(model).evaluate(files, skip_bad_rows=skip_bad_rows)
         if not found.metrics:
             raise ValueError("there are no rows to measure on")
         _count_skipped(found.skipped)
@@ -52,9 +55,11 @@ def export(
     table: Annotated[str | None, Option(metavar="NAME", help="Default: the one with the longest vectors.")] = None,
 ) -> None:
     """Write a table's embeddings as Parquet."""
+    from psfluid.models.files import output_file, write_parquet
+
     with plain_errors():
         with output_file(output, model, files or ()) as file:
-            rows = write_parquet(Model.load(model).embeddings(files or None, table), file)
+            rows = write_parquet(load_model(model).embeddings(files or None, table), file)
         say(f"Wrote {rows:,} embeddings to {output}")
 
 

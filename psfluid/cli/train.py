@@ -14,8 +14,7 @@ from typer import Context, Option
 from typer.core import TyperCommand
 
 from psfluid.cli.messages import notes, plain_errors, say
-from psfluid.data.encoding import TASKS
-from psfluid.data.layout import FORMATS
+from psfluid.data.layout import FORMATS, TASKS
 from psfluid.models.networks import NETWORKS
 from psfluid.models.settings import Settings
 from psfluid.ps.job import MODES

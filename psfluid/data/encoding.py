@@ -16,14 +16,13 @@ from psfluid.data import cells
 from psfluid.data.errors import DataError
 from psfluid.data.feeds import Feed, join
 from psfluid.data.hashing import salt
-from psfluid.data.layout import Layout, folded, locate
+from psfluid.data.layout import TASKS, Layout, folded, locate
 from psfluid.ir.tensors import LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
 
 VERSION = 2
 """Saved models are keyed by the ids that an encoding gives: raise this whenever any of them would change."""
-TASKS = ("binary", "regression")
 KINDS = ("numeric", "categorical", "list", "label", "weight", "ignored")
 TABLE = "the table"
 """What an error calls rows that come from no file."""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from psfluid.data.errors import DataError
 
 FORMATS = ("csv", "tsv", "criteo", "parquet", "libsvm", "multislot")
+TASKS = ("binary", "regression")
 CRITEO_COLUMNS = ("label", *(f"I{i + 1}" for i in range(13)), *(f"C{i + 1}" for i in range(26)))
 
 

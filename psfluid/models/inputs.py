@@ -1,7 +1,7 @@
 """What a network is given: an encoding's feeds as Variables, and tables to look their ids up in."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from psfluid.api import layers
 from psfluid.api.initializer import Uniform
@@ -9,13 +9,15 @@ from psfluid.api.layers.dense import appending_embedding
 from psfluid.api.layers.inputs import checked_data
 from psfluid.api.param_attr import ParamAttr
 from psfluid.api.variable import Variable
-from psfluid.data.encoding import Encoding
+
+if TYPE_CHECKING:
+    from psfluid.data.encoding import Encoding
 
 
 class Inputs:
     """A batch of rows. Every column is a field: a number by its bucket, a category by its id, a list by its items."""
 
-    def __init__(self, encoding: Encoding, policy: Mapping[str, Any], ftrl: Any) -> None:
+    def __init__(self, encoding: "Encoding", policy: Mapping[str, Any], ftrl: Any) -> None:
         self.encoding, self._policy = encoding, policy
         self.feeds = {
             name: checked_data(name, type.shape, type.dtype, type.lod_level) for name, type in encoding.feeds.items()

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-import psutil
 
 FULL = 0.9
 """The share of memory that tables may fill it to. Ray kills processes at 0.95."""
@@ -22,6 +21,8 @@ _REMEDIES = (
 
 def limits(root: Path = Path("/")) -> Iterator[tuple[int, int]]:
     """The bytes (used, allowed) of the machine, and of each control group around this process that has a limit."""
+    import psutil
+
     machine = psutil.virtual_memory()
     yield machine.total - machine.available, machine.total
     for folder, limit, usage, prefix in _control_groups(root):

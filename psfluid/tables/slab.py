@@ -6,7 +6,6 @@ import mmap
 import sys
 
 import numpy as np
-import psutil
 
 _SMALL = 8 << 20
 # Linux would count a reservation as memory promised, and then refuse to fork. Python names the flag only from 3.13.
@@ -21,6 +20,8 @@ def reserved(rows: int, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarr
     row_bytes = math.prod(row_shape) * dtype.itemsize
     if rows * row_bytes <= _SMALL:
         return np.zeros((1 << rows.bit_length(), *row_shape), dtype)
+    import psutil
+
     return zeros(max(rows, psutil.virtual_memory().total // row_bytes), row_shape, dtype)
 
 

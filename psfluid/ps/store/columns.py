@@ -1,11 +1,17 @@
 """The bytes of a chunk: an uncompressed Arrow IPC file with one record batch, which maps without a copy."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import pyarrow as pa
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
-def encode(columns: dict[str, np.ndarray]) -> pa.Buffer:
+def encode(columns: dict[str, np.ndarray]) -> "pa.Buffer":
     """Return the file that holds these equally long arrays. A matrix becomes a column of fixed-size lists."""
+    import pyarrow as pa
+
     batch = pa.RecordBatch.from_arrays([_column(array) for array in columns.values()], names=list(columns))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
@@ -13,8 +19,10 @@ def encode(columns: dict[str, np.ndarray]) -> pa.Buffer:
     return sink.getvalue()
 
 
-def decode(data: pa.Buffer, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+def decode(data: "pa.Buffer", name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     """Return a read-only view of one column, or raise ValueError if it is not what was asked for."""
+    import pyarrow as pa
+
     try:
         column = pa.ipc.open_file(data).get_batch(0).column(name)
     except (pa.ArrowException, OSError, KeyError) as error:
@@ -26,14 +34,18 @@ def decode(data: pa.Buffer, name: str, dtype: np.dtype, shape: tuple[int, ...]) 
     return array
 
 
-def _column(array: np.ndarray) -> pa.Array:
+def _column(array: np.ndarray) -> "pa.Array":
+    import pyarrow as pa
+
     if array.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(_column(array.reshape(-1)), array.shape[1])
     data = pa.py_buffer(np.ascontiguousarray(array))
     return pa.Array.from_buffers(_type(array.dtype, array.shape), len(array), [None, data])
 
 
-def _type(dtype: np.dtype, shape: tuple[int, ...]) -> pa.DataType:
+def _type(dtype: np.dtype, shape: tuple[int, ...]) -> "pa.DataType":
+    import pyarrow as pa
+
     # Arrow packs booleans into bits, which NumPy cannot view.
     value = pa.uint8() if dtype == np.bool_ else pa.from_numpy_dtype(dtype)
     return pa.list_(value, shape[1]) if len(shape) == 2 else value

@@ -5,12 +5,13 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
-import pyarrow as pa
-
 from psfluid.ps.store.manifest import StoreError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Location = str | os.PathLike[str]
 DRAFT = ".draft"
@@ -32,7 +33,7 @@ class Folder(Protocol):
 
     def read(self, path: str) -> bytes: ...
 
-    def map(self, path: str) -> pa.Buffer:
+    def map(self, path: str) -> "pa.Buffer":
         """A file's bytes, which take no memory and outlast the file."""
 
     def write(self, path: str, data: bytes | memoryview) -> None:
@@ -77,7 +78,7 @@ class Disk:
     def read(self, path: str) -> bytes:
         return (self.root / path).read_bytes()
 
-    def map(self, path: str) -> pa.Buffer:
+    def map(self, path: str) -> "pa.Buffer":
         if not (self.root / path).resolve().is_relative_to(self.root):
             raise StoreError(f"{self.name(path)} is a link that leads out of {self.root}")
         return _mapped(self.root / path)
@@ -131,7 +132,7 @@ class Bucket:
         with self._files.open_input_file(f"{self._root}/{path}") as source:
             return bytes(source.read())
 
-    def map(self, path: str) -> pa.Buffer:
+    def map(self, path: str) -> "pa.Buffer":
         with tempfile.NamedTemporaryFile() as copy, self._files.open_input_file(f"{self._root}/{path}") as source:
             shutil.copyfileobj(source, copy, 64 << 20)
             copy.flush()
@@ -176,7 +177,9 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-def _mapped(path: Path) -> pa.Buffer:
+def _mapped(path: Path) -> "pa.Buffer":
     """Unlike Python's mmap, Arrow's holds no file descriptor."""
+    import pyarrow as pa
+
     with pa.memory_map(os.fsencode(path)) as source:
         return source.read_buffer()

@@ -4,16 +4,18 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from psfluid.ps.store import columns
 from psfluid.ps.store.folders import Folder, Location, folder_at
 from psfluid.ps.store.manifest import MANIFEST, Chunk, File, Manifest, StoreError, Variable, parse_manifest
 from psfluid.tables.mapped import MappedChunk, MappedTable
 from psfluid.tables.patched import Patch, PatchedTable
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def read_manifest(folder: Folder, path: str = MANIFEST) -> Manifest:
@@ -96,7 +98,7 @@ class _MappedFile:
             raise StoreError(f"{self._path} is damaged: it has {self._data.size} bytes and should have {file.size}")
 
     @contextmanager
-    def verified(self) -> Iterator[pa.Buffer]:
+    def verified(self) -> Iterator["pa.Buffer"]:
         """Give the file's bytes if their checksum matches, and blame the file for what is found wrong with them."""
         try:
             if hashlib.sha256(self._data).hexdigest() != self._sha256:

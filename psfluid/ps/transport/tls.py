@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import grpc
+if TYPE_CHECKING:
+    import grpc
 
 _FILES = ("certificate", "key", "authority")
 _PREFIX = "PSFLUID_TLS_"
@@ -63,14 +65,18 @@ class Tls:
                 with suppress(ssl.SSLWantReadError):
                     end.do_handshake()
 
-    def for_server(self) -> grpc.ServerCredentials:
+    def for_server(self) -> "grpc.ServerCredentials":
         """The credentials to listen with."""
+        import grpc
+
         self.check()
         authority = self._read("authority") if self.mutual else None
         return grpc.ssl_server_credentials([(self._read("key"), self._read("certificate"))], authority, self.mutual)
 
-    def for_client(self) -> grpc.ChannelCredentials:
+    def for_client(self) -> "grpc.ChannelCredentials":
         """The credentials to dial with."""
+        import grpc
+
         self._context(ssl.PROTOCOL_TLS_CLIENT, self.mutual)
         return grpc.ssl_channel_credentials(
             *map(self._read, ["authority", "key", "certificate"] if self.mutual else ["authority"])
