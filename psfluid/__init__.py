@@ -3,6 +3,7 @@
 # The package `psfluid.data` is loaded first, since loading it later would put it in place of the function `data`.
 import psfluid.data
 from psfluid.api import (
+    average,
     backward,
     clip,
     contrib,
@@ -24,10 +25,12 @@ from psfluid.api import (
 from psfluid.api import paths as _paths
 from psfluid.api.backward import gradients
 from psfluid.api.compiled import BuildStrategy, CompiledProgram, ExecutionStrategy
+from psfluid.api.core import LoDTensorArray
 from psfluid.api.custom import operator
 from psfluid.api.environment import CUDAPlace, cpu_places, cuda_places, is_compiled_with_cuda, require_version
 from psfluid.api.executor import Executor, global_scope, scope_guard
 from psfluid.api.feeder import DataFeeder, create_lod_tensor, create_random_int_lodtensor
+from psfluid.api.flags import get_flags, set_flags
 from psfluid.api.framework import in_dygraph_mode, name_scope
 from psfluid.api.io.state import load, load_program_state, save, set_program_state
 from psfluid.api.layers.dense import appending_embedding as embedding

@@ -15,6 +15,7 @@ __all__ = [
     "EOFException",
     "EnforceNotMet",
     "LoDTensor",
+    "LoDTensorArray",
     "Place",
     "Scope",
     "Tensor",
@@ -24,6 +25,7 @@ __all__ = [
 ]
 
 LoDTensor = Tensor
+LoDTensorArray = list
 EnforceNotMet = ValueError
 
 

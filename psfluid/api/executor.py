@@ -265,10 +265,10 @@ def _as_numpy(name: str, value: Any) -> Any:
         return [np.empty(0) if item is None else _as_numpy(name, item) for item in value]
     if isinstance(value, LoDTensor) and value.lod:
         raise RuntimeError(f"{name!r} has a LoD, which an array would lose: fetch it with return_numpy=False")
-    return np.array(Tensor(value))
+    return np.array(Tensor.holding(value))
 
 
 def _as_tensor(value: Any) -> Any:
     if isinstance(value, list | TensorArray):
         return [_as_tensor(item) for item in value]
-    return Tensor(map_arrays(to_host, value))
+    return Tensor.holding(map_arrays(to_host, value))

@@ -34,7 +34,7 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Sequence[Sequence[int]], pl
         raise TypeError(f"data must be a NumPy array, a LoDTensor or a list, not {type(data).__name__}")
     if problem := lod_problem(lod, len(rows)):
         raise ValueError(f"recursive_seq_lens does not describe data: {problem}")
-    return Tensor(LoDTensor(rows, lod))
+    return Tensor.holding(LoDTensor(rows, lod))
 
 
 def create_random_int_lodtensor(
@@ -120,4 +120,4 @@ def _tensor(name: str, type: VarType, column: Sequence[Any]) -> Tensor:
             raise ValueError(problem)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"the samples' field for {name!r} is not {type}: {error}") from None
-    return Tensor(LoDTensor(rows, lod))
+    return Tensor.holding(LoDTensor(rows, lod))

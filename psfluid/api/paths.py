@@ -24,6 +24,8 @@ PATHS: dict[str, tuple[str, ...]] = {
         for name in ("control_flow", "io", "loss", "metric_op", "nn", "ops", "rnn", "sequence_lod", "tensor")
     },
     **dict.fromkeys(("transpiler.distribute_transpiler", "transpiler.ps_dispatcher"), ("psfluid.api.transpiler",)),
+    "layers.utils": (f"{_LAYERS}.utils",),
+    "contrib.layers.rnn_impl": (f"{_LAYERS}.stacks",),
     "layers.learning_rate_scheduler": (_LAYERS, "psfluid.api.layers.schedules"),
 }
 """Each path below `fluid`, and where its names are found. Every module that `psfluid` exports is a path as well."""
@@ -33,6 +35,7 @@ _MIRRORED = ("contrib", "incubate")
 
 PADDLE_PATHS: dict[str, tuple[str, ...]] = {
     "paddle": ("psfluid.api.paddle",),
+    "paddle.compat": ("psfluid.api.compat",),
     "paddle.dataset": (),
     "paddle.fluid": (_TOP,),
     "paddle.fluid.data": (_TOP,),

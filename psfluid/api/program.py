@@ -48,6 +48,11 @@ class Operator:
         self.input_arg_names, self.output_arg_names = desc.reads, desc.writes
         self.attr_names = list(desc.attrs)
 
+    @property
+    def idx(self) -> int:
+        """Its position in its block."""
+        return [op is self.desc for op in self.block.desc.ops].index(True)
+
     def input(self, name: str) -> list[str]:
         """The names of the variables in an input slot."""
         return list(self.desc.inputs.get(name, ()))

@@ -55,7 +55,7 @@ class SmoothL1Loss(Comparing):
     def infer(self, *inputs: VarType | None) -> VarType:
         require(self.sigma, "sigma must not be 0")
         each = super().infer(*inputs)
-        return shaped(each, (each.shape[0], 1))
+        return shaped(each, (each.shape[0], 1), lod_level=0)
 
     def kernel(self, x: Array, y: Array, inside: Array | None, outside: Array | None) -> Array:
         each = _huber(_weighted(self.difference(x, y, inside, outside), inside), self.sigma**-2)

@@ -228,7 +228,7 @@ class Norm(Op):
 
     def infer(self, x: VarType) -> tuple[VarType, VarType]:
         axis = axis_of(self.axis, floating(x).rank)
-        return x, shaped(x, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), lod_level=0)
+        return shaped(x, x.shape, lod_level=0), shaped(x, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), lod_level=0)
 
     def dots(self, a: Array, b: Array) -> Array:
         return np.expand_dims(

@@ -48,6 +48,15 @@ def to_fluid(program: ProgramDesc) -> ProgramDesc | None:
 
 def written_by_hand(op: OpDesc, site: Site) -> OpDesc:
     """An operator in psfluid's names, whether it was given in those or in Fluid's."""
+    ours = _in_our_names(op, site)
+    if updates := ROWS.get(ours.type, _REGULAR).updates:
+        state = {output: ours.inputs[slot] for output, slot in updates.items() if slot in ours.inputs}
+        attrs = {**ours.attrs, "is_test": op.attrs.get("is_test", False)}
+        return replace(ours, outputs={**state, **ours.outputs}, attrs=attrs)
+    return ours
+
+
+def _in_our_names(op: OpDesc, site: Site) -> OpDesc:
     if op.type not in _OUR_TYPE:
         ours = definition(op.type)
         slots = {slot.name for slot in ours.inputs + ours.outputs}

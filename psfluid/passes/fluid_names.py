@@ -73,6 +73,8 @@ class Row:
     assumed: Mapping[str, Any] = field(default_factory=dict)
     # For a slot of integers that lie end to end: the attribute beside it, and Fluid's slot for all in one tensor.
     vectors: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # State that Fluid updates in the backward pass, and psfluid here unless `is_test`: the input for each output.
+    updates: Mapping[str, str] = field(default_factory=dict)
     # What is more than a name. Both see Fluid's names, and `write` raises NotImplementedError if Fluid has no way.
     read: Callable[[OpDesc, Site], OpDesc] = lambda op, site: op
     write: Callable[[OpDesc, Site], OpDesc | list[OpDesc]] = lambda op, site: op
@@ -171,6 +173,7 @@ ROWS: Mapping[str, Row] = {
         names={"ScaleW": "scale_w", "Bias": "bias"},
         own=("BatchSizeOut", "BatchSumOut", "BatchSquareSumOut"),
         ignored=("data_layout", "sync_stats"),
+        updates={f"{slot}Out": slot for slot in ("BatchSize", "BatchSum", "BatchSquareSum")},
         read=_read_data_norm,
         write=lambda op, site: _with(op, "is_test", enable_scale_and_shift="scale_w" in op.inputs),
     ),

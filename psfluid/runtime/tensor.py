@@ -16,8 +16,19 @@ class Tensor:
 
     __slots__ = ("data", "offsets")
 
-    def __init__(self, value: Any = None) -> None:
-        self.value = value
+    def __init__(self, recursive_sequence_lengths: Sequence[Sequence[int]] | None = None) -> None:
+        self.value = None
+        if recursive_sequence_lengths is not None:
+            if not all(np.ndim(n) == 1 and np.all(np.mod(n, 1) == 0) for n in recursive_sequence_lengths):
+                raise TypeError("LoDTensor takes each level's lengths, such as [[2, 3]]: give it its data with set")
+            self.set_recursive_sequence_lengths(recursive_sequence_lengths)
+
+    @classmethod
+    def holding(cls, value: Any) -> "Tensor":
+        """A tensor with this value, which is not copied."""
+        tensor = cls()
+        tensor.value = value
+        return tensor
 
     @property
     def value(self) -> Any:

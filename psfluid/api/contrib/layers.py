@@ -1,10 +1,11 @@
-"""`fluid.contrib.layers`: layers for click models."""
+"""`fluid.contrib.layers`: layers for click models, and stacks of recurrent ones."""
 
 from psfluid.api.layer import Layer
 from psfluid.api.layers.measures import counter
+from psfluid.api.layers.stacks import basic_gru, basic_lstm
 from psfluid.api.variable import Variable
 
-__all__ = ["ctr_metric_bundle", "shuffle_batch"]
+__all__ = ["basic_gru", "basic_lstm", "ctr_metric_bundle", "shuffle_batch"]
 
 
 def ctr_metric_bundle(input: Variable, label: Variable) -> tuple[Variable, ...]:

@@ -51,7 +51,7 @@ def save(program: Program, model_path: Location) -> None:
     with drafting(model.parent) as draft:
         for path, group in zip(pickles, _pickled(variables), strict=True):
             with draft.file(path) as file:
-                write_arrays(file, {var.name: np.array(Tensor(held(scope, var))) for var in group})
+                write_arrays(file, {var.name: np.array(Tensor.holding(held(scope, var))) for var in group})
         write_tables(draft, tables, scope, variables)
         with draft.file(model) as file:
             file.write(serialize(without_origins(as_program(program).ir)))
@@ -91,7 +91,7 @@ def load_program_state(model_path: Location, var_list: Iterable[Variable] | None
         values = _read_folder(Path(model_path))
     else:
         values = _read_variables(Path(model_path), None, var_list)
-    return {name: Tensor(value).data for name, value in values.items()}
+    return {name: Tensor.holding(value).data for name, value in values.items()}
 
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:

@@ -25,7 +25,9 @@ class _Callback:
     may_return_none: bool = False
 
     def __call__(self, values: list[Any]) -> list[Any]:
-        returned = self.function(*(Tensor(copied(value)) for i, value in enumerate(values) if i not in self.skipped))
+        returned = self.function(
+            *(Tensor.holding(copied(value)) for i, value in enumerate(values) if i not in self.skipped)
+        )
         results = listed(returned) if self.results else []
         if len(results) != self.results:
             raise ValueError(f"{self} must return {self.results} value(s), not {len(results)}")

@@ -129,7 +129,10 @@ def _as_feed(variables: Sequence[Variable], values: Any) -> Feed:
     values = [values[var.name] for var in variables] if isinstance(values, Mapping) else list(values)
     if len(values) != len(variables):
         raise ValueError(f"the reader gave {len(values)} values for {', '.join(var.name for var in variables)}")
-    return {var.name: Tensor(copied(as_value(var.desc, value))) for var, value in zip(variables, values, strict=True)}
+    return {
+        var.name: Tensor.holding(copied(as_value(var.desc, value)))
+        for var, value in zip(variables, values, strict=True)
+    }
 
 
 class PyReader(GeneratorLoader):
@@ -153,7 +156,7 @@ class DatasetLoader:
 
     def __iter__(self) -> Iterator[list[Feed]]:
         source = replace(self._dataset.source(), drop_last=self._drop_last)
-        feeds = map_readers(lambda values: {name: Tensor(value) for name, value in values.items()}, source)
+        feeds = map_readers(lambda values: {name: Tensor.holding(value) for name, value in values.items()}, source)
         return iter(batch(feeds, self._places, self._drop_last)())
 
     __call__ = __iter__
