@@ -19,8 +19,8 @@ ZERO, HALF, ONE, SATURATED = map(np.float32, (0, 0.5, 1, 9))
 NUMERATOR = tuple(map(np.float32, (1, 0.133840224, 0.00349904612, 2.06620873e-05, 1.34209666e-08)))
 DENOMINATOR = tuple(map(np.float32, (1, 0.467173439, 0.0258903966, 0.000329112027, 7.80519752e-07)))
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-formula = functools.partial(inlined, **_OPTIONS)
+_FAST_MATH = {"contract"}
+formula = functools.partial(inlined, error_model="numpy", fastmath=_FAST_MATH)
 
 
 def tanh(x: Any) -> Any:
@@ -42,7 +42,7 @@ def _compiled_tanh(x: Any) -> Any:
     return rational if x == numba.float32 else exact
 
 
-overload(tanh, _compiled_tanh, **_OPTIONS)
+overload(tanh, _compiled_tanh, error_model="numpy", fastmath=_FAST_MATH)
 
 
 @formula
