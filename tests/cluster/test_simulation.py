@@ -110,9 +110,9 @@ def contents(value):
 def tear_files(patch, fate):
     """Cut the power halfway through writing a chunk or a manifest, or through removing old files."""
 
-    def torn(method, halfway):
+    def torn(method, halfway, weight=15):
         def act(disk, *arguments):
-            if fate.crash(f"in {method.__name__}", 2):
+            if fate.crash(f"in {method.__name__}", weight):
                 halfway(disk, *arguments)
                 raise PowerCut
             method(disk, *arguments)
@@ -120,7 +120,7 @@ def tear_files(patch, fate):
         patch.setattr(Disk, method.__name__, act)
 
     write, remove = Disk.write, Disk.remove
-    torn(write, lambda disk, path, data: write(disk, path, bytes(data)[: len(data) // 2]))
+    torn(write, lambda disk, path, data: write(disk, path, bytes(data)[: len(data) // 2]), weight=2)
     torn(Disk.publish, lambda disk, path, data: (disk.root / (path + DRAFT)).write_bytes(data[: len(data) // 2]))
     torn(remove, lambda disk, paths: remove(disk, paths[: len(paths) // 2]))
 
