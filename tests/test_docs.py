@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PAGES = ["debugging.md", "from-fluid.md", "programming.md", "readers.md", "saving.md", "training.md"]
+PAGES = ["debugging.md", "from-fluid.md", "models.md", "programming.md", "readers.md", "saving.md", "training.md"]
 
 
 def script_of(page):
