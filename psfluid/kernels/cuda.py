@@ -83,6 +83,23 @@ def scatter_add(total: Array, groups: int, plan: Array, values: Array, weight: f
     launch(scatter_add_source(total.dtype), groups * dim, np.int64(dim), total, plan, values, factor)
 
 
+@functools.cache
+def segment_max_source(dtype: np.dtype) -> str:
+    """One thread for each element of the result. An atomic maximum would drop a NaN."""
+    body = """I start = offsets[i / dim], stop = offsets[i / dim + 1], j = i % dim;
+    T best = start < stop ? x[start * dim + j] : empty;
+    for (I row = start + 1; row < stop; row++) best = best > x[row * dim + j] || best != best ? best : x[row * dim + j];
+    out[i] = best;"""
+    return kernel_source("I dim, const T* x, const I* offsets, T empty, T* out", body, dtype)
+
+
+def segment_max(x: Array, offsets: Array, empty: float) -> Array:
+    """The largest value in each column of each run of rows, and `empty` for a run of none."""
+    out = np.empty((len(offsets) - 1, x.shape[1]), x.dtype, like=x)
+    launch(segment_max_source(x.dtype), out.size, np.int64(x.shape[1]), x, offsets, x.dtype.type(empty), out)
+    return out
+
+
 SPLIT_MIX_SOURCE = kernel_source(
     "U key, U* words",
     """U bits = key + (U)(i + 1) * 0x9E3779B97F4A7C15ULL;
@@ -114,11 +131,15 @@ def erf(x: Array) -> Array:
 
 def download(arrays: Sequence[Any]) -> list[np.ndarray]:
     """Host copies in pinned memory. All the transfers are queued before any is waited for."""
-    cupyx, copies = importlib.import_module("cupyx"), []
+    copies = []
     for array in arrays:
         array.device.use()
-        copies.append((cupyx.empty_pinned if array.size else np.empty)(array.shape, array.dtype))
+        copies.append((_pinned if array.size else np.empty)(array.shape, array.dtype))
         array.get(out=copies[-1], blocking=False)
     for device in {array.device.id: array.device for array in arrays}.values():
         device.synchronize()
     return copies
+
+
+def _pinned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return importlib.import_module("cupyx").empty_pinned(shape, dtype)

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from psfluid.ir.tensors import Array, offsets_of
+from psfluid.kernels import cuda
 from psfluid.kernels.device import on_host, to_device
-from psfluid.kernels.index import frozen
+from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.rows import add_rows, take_rows
 
@@ -87,6 +88,10 @@ def segment_max(x: Array, offsets: np.ndarray, empty: float = 0.0) -> Array:
     """The largest value in each column of each segment; `empty` for a segment with no rows."""
     if compilable(x):
         return _segment_max(frozen(x), offsets, empty)
+    if x.dtype == np.float16:  # which no loop takes, nor CuPy's `maximum.at`
+        return segment_max(x.astype(np.float32), offsets, empty).astype(x.dtype)
+    if cuda.takes(x := x.astype(x.dtype, "C", copy=False)):
+        return cuda.segment_max(x, to_device(flat_ids(offsets), x), empty)
     largest = gathered(x, np.where(lengths_of(offsets), offsets[:-1], -1))
     np.maximum.at(largest, to_device(owners(offsets), x), x)
     return _fill_empty(largest, offsets, empty)

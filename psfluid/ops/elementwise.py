@@ -9,6 +9,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import FLOAT32, Kind, Shape, VarType
 from psfluid.kernels.device import number, to_host
+from psfluid.kernels.division import floor_divide, remainder
 from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
@@ -143,7 +144,7 @@ class FloorDivide(Arithmetic):
 
     @staticmethod
     def function(x: Array, y: Array, out: Array | None = None) -> Array:
-        return np.floor_divide(x, divisor(y), out=out)
+        return floor_divide(x, divisor(y), out)
 
 
 @operator("elementwise_mod", ("X", "Y"))
@@ -152,7 +153,7 @@ class Modulo(Arithmetic):
 
     @staticmethod
     def function(x: Array, y: Array, out: Array | None = None) -> Array:
-        return np.remainder(x, divisor(y), out=out)
+        return remainder(x, divisor(y), out)
 
     def partials(self, b: Builder, x: Var, y: Var, out: Var, d_out: Var) -> tuple[Var, Var]:
         quotient = b.emit("elementwise_floordiv", x, y, axis=self.axis)

@@ -20,6 +20,8 @@ CUPY = json.loads(Path(__file__).with_name("cupy_api.json").read_text())
 UFUNCS = {method: set(names.split()) for method, names in CUPY["ufuncs"].items()}
 # These compute nothing, so any device may be the current one.
 VIEWS = {"reshape", "squeeze", "swapaxes", "transpose", "view", "expand_dims", "moveaxis", "broadcast_to", "shape"}
+# What CuPy's `ufunc.at` takes, as its own errors list them.
+AT_DTYPES = {"add": "ilefdIL", "subtract": "iI", "maximum": "ilfdIL", "minimum": "ilfdIL"}
 
 
 class DeviceError(TypeError):
@@ -51,12 +53,16 @@ class Device:
         state.current = self
 
     def synchronize(self):
-        pass
+        for out, values in state.queued.pop(self, ()):
+            np.copyto(out, values, "no")
 
 
 class State(threading.local):
     current = Device(0)
     crossings = None
+
+    def __init__(self):
+        self.queued = {}  # for each device, the downloads that nothing has waited for
 
 
 state = State()
@@ -127,13 +133,21 @@ def admit(kind, name, args, kwargs):
         raise DeviceError("CuPy's repeat would wait for its counts")
 
 
+def is_fancy(index):
+    return any(isinstance(item, DeviceArray) for item in (index if isinstance(index, tuple) else [index]))
+
+
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, hidden, device):
         self.hidden, self.device = hidden, device
 
-    def get(self):
-        """The one way to the host, as in CuPy."""
-        return crossed(self.hidden.copy(), self.device, None)
+    def get(self, out=None, blocking=True):
+        """The one way to the host, as in CuPy. Unless it blocks, `out` is written at the next wait."""
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        state.queued.setdefault(self.device, []).append((out, self.hidden.copy()))
+        if blocking:
+            self.device.synchronize()
+        return crossed(out, self.device, None)
 
     def copy(self):
         """The one way to another device: as in CuPy, the copy is made on the current one."""
@@ -144,6 +158,10 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         if ufunc.__name__ not in UFUNCS.get(method, ()) or kwargs.keys() - {"out", "dtype", "casting", "axis"}:
             raise DeviceError(f"CuPy has no {ufunc.__name__}.{method} that takes {list(kwargs)}")
+        if method == "at" and args[0].dtype.char not in AT_DTYPES.get(ufunc.__name__, "ilIL"):
+            raise DeviceError(f"CuPy's {ufunc.__name__}.at does not take {args[0].dtype}")
+        if ufunc in (np.floor_divide, np.remainder) and any(getattr(a, "dtype", None) in ("e", "f", "d") for a in args):
+            raise DeviceError(f"CuPy's {ufunc.__name__} of floats is inexact")
         return call(getattr(ufunc, method), args, kwargs, state.current)
 
     def __array_function__(self, function, types, args, kwargs):
@@ -171,11 +189,20 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return len(self.hidden)
 
     def __getitem__(self, index):
-        fancy = any(isinstance(item, DeviceArray) for item in (index if isinstance(index, tuple) else [index]))
-        return call(np.ndarray.__getitem__, (self, index), {}, state.current if fancy else self.device)
+        index = index if isinstance(index, tuple) else (index,)
+        if not any(item is ... for item in index):
+            index = (*index, ...)  # as in CuPy, a single element is a view too
+        return call(np.ndarray.__getitem__, (self, index), {}, state.current if is_fancy(index) else self.device)
 
     def __setitem__(self, index, value):
         call(np.ndarray.__setitem__, (self, index, value), {}, state.current)
+        if is_fancy(index) and isinstance(value, DeviceArray):
+            written = self[index].hidden
+            if value.ndim > written.ndim:
+                raise DeviceError("CuPy does not drop axes from what it scatters")
+            given = np.broadcast_to(value.hidden.astype(self.dtype), written.shape)
+            if not np.array_equal(written, given, equal_nan=True):
+                raise DeviceError("of several values for one element, a GPU keeps any")
 
     def refuse(self, *args, **kwargs):
         raise DeviceError("a device array was converted silently")

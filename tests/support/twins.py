@@ -16,6 +16,7 @@ from psfluid.kernels import cuda, special
 from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.noise import random_bits
 from psfluid.kernels.rows import add_rows, take_rows
+from psfluid.kernels.segments import segment_max
 from psfluid.kernels.update import update_all, update_rows
 from psfluid.ops import conditioning, updates
 from support.device import DeviceArray
@@ -44,6 +45,15 @@ def scatter_add(like):
         rows, weight = rng.integers(0, 40, count), 0.3 if dtype in FLOATS else 3
         got = to_host(add_rows(to_device(total, like), rows, to_device(values, like), weight))
         same(got, add_rows(total, rows, values, weight))
+
+
+def largest(like):
+    rng = np.random.default_rng(3)
+    for dtype, offsets in itertools.product((*NUMBERS, "float16"), ([0], [0, 0], [0, 1, 1, 30, 40, 40])):
+        x, offsets = (100 * rng.normal(size=(offsets[-1], 14))).astype(dtype), np.array(offsets)
+        if x.dtype.kind == "f":
+            x[::9, 2] = np.nan
+        same(to_host(segment_max(to_device(x, like)[:, ::2], offsets, -3.0)), segment_max(x[:, ::2], offsets, -3.0))
 
 
 def bits(like):
@@ -77,7 +87,7 @@ def formulas(like):
                 same(to_host(got), want, err_msg=formula.__name__)
 
 
-CHECKS = (gather, scatter_add, bits, erf, formulas)
+CHECKS = (gather, scatter_add, largest, bits, erf, formulas)
 
 
 @contextmanager
@@ -91,7 +101,10 @@ def emulated():
             sources.append(source)
             return _on_the_host(source, f"{folder}/{len(sources)}.so")
 
-        with patch.multiple(cuda, holds=lambda array: isinstance(array, DeviceArray), _compiled=compiled):
+        with (
+            patch.multiple(cuda, holds=lambda array: isinstance(array, DeviceArray), _compiled=compiled),
+            patch.object(cuda, "_pinned", lambda shape, dtype: np.full(shape, 77, dtype)),
+        ):
             yield sources
 
 
