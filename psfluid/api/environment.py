@@ -35,7 +35,7 @@ def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[Place]:
     if device_ids is None:
         selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
         device_ids = map(int, selected.split(",")) if selected else range(max(cuda.device_count(), 1))
-    places: list[Place] = [CUDAPlace(index) for index in ([device_ids] if isinstance(device_ids, int) else device_ids)]
+    places: list[Place] = list(map(CUDAPlace, device_ids if isinstance(device_ids, Iterable) else [device_ids]))
     for place in places:
         _ = place.like
     return places

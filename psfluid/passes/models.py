@@ -41,9 +41,17 @@ def without_origins(program: ProgramDesc) -> ProgramDesc:
     return copy
 
 
+def _without_devices(program: ProgramDesc) -> ProgramDesc:
+    copy = program.copy()
+    for block in copy.blocks:
+        block.ops = [replace(op, device="") for op in block.ops]
+        block.vars = {name: replace(var, device="") for name, var in block.vars.items()}
+    return copy
+
+
 def serialize(model: Model) -> bytes:
-    """The model as Fluid writes it, or in psfluid's own terms if Fluid has none for it."""
-    program = without_origins(model.program)
+    """The model as Fluid writes it, or in psfluid's own terms if Fluid has none for it. It runs on any place."""
+    program = _without_devices(without_origins(model.program))
     translated = fluid_format.to_fluid(program)
     program, prefix = (translated, "") if translated else (program, _OWN)
     program.main.ops = [

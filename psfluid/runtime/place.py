@@ -61,8 +61,9 @@ class CUDAPlace(Place):
     device_id: int = 0
 
     def __post_init__(self) -> None:
-        if type(self.device_id) is not int or self.device_id < 0:
+        if not np.issubdtype(type(self.device_id), np.integer) or self.device_id < 0:
             raise ValueError(f"a GPU's number is a whole number, not {self.device_id!r}")
+        object.__setattr__(self, "device_id", int(self.device_id))
 
     @property
     def name(self) -> str:

@@ -188,6 +188,19 @@ def test_devices_survive_cloning_and_serialization(twin):
     assert trained(loss, feed, StrictHost(), program)[2] == trained(loss, feed, StrictHost())[2]
 
 
+@pytest.mark.parametrize("model", [chain, loop, recurrent, clicks])
+def test_a_saved_model_serves_where_there_is_no_gpu(model, tmp_path):
+    loss, feed = build(model, fluid.device_guard)
+    program, executor = loss.block.program, fluid.Executor(StrictHost())
+    with fluid.scope_guard(trained(loss, feed, StrictHost())[1]):
+        want = executor.run(program.clone(for_test=True), feed, [loss])
+        fluid.io.save_inference_model(tmp_path, list(feed), [loss], executor, program)
+    with fluid.scope_guard(fluid.Scope()):
+        served, _, targets = fluid.io.load_inference_model(tmp_path, fluid.Executor())
+        np.testing.assert_allclose(fluid.Executor().run(served, feed, targets), want, rtol=1e-5)
+    assert " on gpu:2" in str(program)
+
+
 def test_a_program_that_stays_on_the_host_has_no_copies():
     sources = []
     for on in (nowhere, lambda _: fluid.device_guard("cpu")):
@@ -224,6 +237,18 @@ def test_a_device_that_does_not_exist_is_an_error_that_names_it(place):
         fluid.Executor(fluid.CUDAPlace(78))
 
 
+def test_a_gpus_number_is_any_whole_number_and_nothing_else():
+    assert repr(fluid.CUDAPlace(np.int64(1))) == repr(fluid.CUDAPlace(1))
+    for wrong in (True, 1.0, "0", None, -1):
+        with pytest.raises(ValueError, match="whole number"):
+            fluid.CUDAPlace(wrong)
+
+
+def test_train_takes_a_place_and_not_its_name():
+    with pytest.raises(TypeError, match=r"such as fluid.CUDAPlace\(0\), not 'gpu'"):
+        fluid.train(build(chain, nowhere)[0], lambda *_: [], local=True, place="gpu")
+
+
 def test_scripts_can_ask_about_gpus():
     count = fluid.core.get_cuda_device_count()
     assert fluid.is_compiled_with_cuda() == (count > 0) and count == cuda.device_count()
@@ -244,6 +269,9 @@ def test_the_test_devices_refuse_what_cupy_does():
         lambda: np.ones(2, like=first),
         lambda: np.maximum.reduce(first),
         lambda: first.max(initial=0),
+        lambda: first % first,
+        lambda: np.subtract.at(first, first.astype(int), first),
+        lambda: np.zeros(1, like=first).__setitem__(np.zeros(2, int, like=first), np.arange(2, like=first)),
     ):
         with pytest.raises(DeviceError):
             call()
