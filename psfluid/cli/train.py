@@ -97,7 +97,8 @@ def train(
 
         chosen = {field.name: context.params[field.name] for field in fields(Settings)}
         names = ("ignore", "numeric", "categorical", "lists", "columns")
-        settings = Settings(**chosen | {flag: ",".join(chosen[flag] or ()) for flag in names})
+        chosen.update({flag: ",".join(chosen[flag] or ()) for flag in names})
+        settings = Settings(**chosen)
         output = output or str(stack.enter_context(_new_folder()))
         sample, kept_sample = None, Path(output, SAMPLE)
         if not files:

@@ -69,5 +69,5 @@ def smoothed(losses: Sequence[float], points: int = 60) -> Curve:
 def _thinned(points: list) -> list:
     """About `MAX_POINTS` of some pairs, evenly spaced by their step, with the first and the last."""
     steps = np.array([step for step, _ in points])
-    chosen = np.unique(steps.searchsorted(np.linspace(steps[0], steps[-1], MAX_POINTS))) if points else []
+    chosen = np.unique(steps.searchsorted(np.linspace(steps[0], steps[-1], MAX_POINTS))) if points else steps
     return [points[at] for at in chosen]
