@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from support.programs import fresh
+from support.s3 import endpoint  # noqa: F401
 
 
 @pytest.fixture(scope="session")

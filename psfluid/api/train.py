@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psfluid.api.executor import global_scope
@@ -17,6 +17,7 @@ from psfluid.cluster.stopping import EarlyStopping
 from psfluid.ir.program import VarDesc
 from psfluid.ir.types import Kind, fits
 from psfluid.ops.values import type_of
+from psfluid.passes.split import without_outputs
 from psfluid.ps.job import Job, Shape
 from psfluid.ps.starting import require_initializers, run_startup
 from psfluid.ps.transport.settings import SILENCE_SECONDS
@@ -36,6 +37,7 @@ class Result:
     evaluations: dict[int, dict[str, float]]  # the metrics on `eval_data`, by step
     best_step: int | None = None  # with early stopping, the step whose state is in the Scope
     restarts: int = 0  # how often a lost process sent the job back to a checkpoint
+    phases: dict[str, float] = field(default_factory=dict)  # where the mean trainer's seconds went, as in `Progress`
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -94,12 +96,14 @@ def train(
         raise ValueError(f"silence_seconds must be from 1 to 86,400, not {silence_seconds!r}")
     if not isinstance(tls, Tls | None):
         raise TypeError(f"tls must be a fluid.Tls, not a {type(tls).__name__}")
+    if not isinstance(place, Place | None):
+        raise TypeError(f"place must be a place, such as fluid.CUDAPlace(0), not {place!r}")
     if local and address:
         raise ValueError("local=True runs in this process, so it cannot have an address")
     program, source, scope = loss.block.program, _as_source(data, loss.block.program), scope or global_scope()
     shape = Shape(trainers, pservers, mode, staleness, geo_steps)
-    split = shape.split(program.ir, loss.name, reduction)
     startup = (startup_program or program.startup or default_startup_program()).ir
+    split = shape.split(without_outputs(program.ir, startup), loss.name, reduction)
     job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63))
     if eval_data is None and (metrics or eval_steps or early_stopping):
         raise ValueError("metrics, eval_steps and early_stopping need eval_data")
@@ -108,10 +112,13 @@ def train(
         raise TypeError(f"early_stopping must be a fluid.EarlyStopping, not {early_stopping!r}")
     stopping = early_stopping.among(evaluation.metrics) if early_stopping and evaluation else None
 
+    sources = [source, evaluation.data] if evaluation else [source]
     rows = getattr(source, "rows", None)
     state = Progress(epochs, None if rows is None else rows * epochs)
     with ExitStack() as stack:
-        saves = stack.enter_context(checkpoints_of(job, program.ir, source, checkpoint_dir, checkpoint_steps, stopping))
+        saves = stack.enter_context(
+            checkpoints_of(job, program.ir, source, checkpoint_dir, checkpoint_steps, stopping, *sources[1:])
+        )
         given = _starting_values(job, scope, warm_start) if saves is None or saves.is_empty() else {}
         unseen = {name: table.initial for name, table in given.items() if hasattr(table, "initial")}
         job = replace(job, given=frozenset(given), unseen=unseen)
@@ -125,10 +132,12 @@ def train(
             cluster = LocalCluster(source, place)
         else:
             from psfluid.cluster.actors import Wiring
+            from psfluid.cluster.monitoring import monitored
             from psfluid.cluster.on_ray import ray_cluster
 
             wiring = Wiring(shared_memory, tls or Tls.from_environment(), silence_seconds)
-            cluster = stack.enter_context(ray_cluster(shape, source, place, address, wiring))
+            cluster = stack.enter_context(ray_cluster(job, sources, place, address, wiring))
+            stack.enter_context(monitored(state))
         # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
         stall = None if local else stall_seconds
 
@@ -136,13 +145,21 @@ def train(
             return Driver(job, cluster, state, report, stall, evaluation, eval_steps, saves)
 
         trained = Supervisor(cluster, driver_of, state, saves, max_restarts).run(job, given)
-    # The Scope is to be as if the startup Program had run there, for Programs that use more than training does.
-    started = {name for op in startup.main.ops for name in op.writes if startup.main.vars[name].persistable}
-    for name, value in (
-        run_startup(job, [n for n in started - trained.keys() if scope.get(n) is None]) | trained
-    ).items():
+    _fill(scope, job, trained)
+    if saves:
+        saves.require_saved(trained)
+    return Result(
+        state.losses, state.examples, state.seconds, state.evaluations, state.best_step, state.restarts, state.phases
+    )
+
+
+def _fill(scope: Scope, job: Job, trained: dict[str, Any]) -> None:
+    """The Scope is to be as if the startup Program had run there, for Programs that use more than training does."""
+    block = job.startup.main
+    started = {name for op in block.ops for name in op.writes if block.vars[name].persistable}
+    missing = [name for name in started - trained.keys() if scope.get(name) is None]
+    for name, value in (run_startup(job, missing) | trained).items():
         scope.put(name, value)
-    return Result(state.losses, state.examples, state.seconds, state.evaluations, state.best_step, state.restarts)
 
 
 def _starting_values(job: Job, scope: Scope, warm_start: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A job's checkpoints: which one it resumes from, and which state it ends with. They outlast any one cluster."""
 
 import logging
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,7 +14,7 @@ from psfluid.cluster.stopping import EarlyStopping, Evaluations
 from psfluid.ir.program import ProgramDesc, VarDesc
 from psfluid.ir.types import Kind, VarType
 from psfluid.ps.job import Job
-from psfluid.ps.store import Stored, StoreError
+from psfluid.ps.store import Stored, StoreError, save
 from psfluid.ps.store.archive import Archive
 from psfluid.ps.store.checkpoint import LOSSES, Checkpoint, by_merit, first_good, numbers_in, survey
 from psfluid.ps.store.folders import Location, folder_at
@@ -34,6 +35,8 @@ class Checkpoints:
     every: int | None = None  # in steps; None goes by time
     stopping: EarlyStopping | None = None
     durable: bool = True
+    eval_data: str | None = None  # its fingerprint, if it has one
+    failure: str | None = None  # why the latest save failed, if it did
 
     @property
     def data(self) -> str | None:
@@ -48,6 +51,7 @@ class Checkpoints:
             return job
         newest = next((one for one in found if isinstance(one, Checkpoint)), None) or first_good(found, id)[0]
         self._require_own(newest, job, epochs)
+        self.eval_data = self.eval_data or newest.record.eval_data  # its evaluations are carried on
         return replace(job, seed=newest.record.seed, given=frozenset(job.split.state), unseen=newest.initial)
 
     def is_empty(self) -> bool:
@@ -75,6 +79,18 @@ class Checkpoints:
             _log.warning("Step %d was the best, but has no whole checkpoint. Falling back to step %d", ranked[0], step)
         return None if step == last_step else saved[step]
 
+    def require_saved(self, trained: Mapping[str, Any]) -> None:
+        """Raise OSError if the job's last save failed. The error may end the process, so first try another folder."""
+        if not (self.durable and self.failure):
+            return
+        try:
+            rescue = f"There is a copy for warm_start in {_temporary_copy(trained)}"
+        except (OSError, StoreError) as error:
+            rescue = f"No copy could be written to the temporary folder either ({error})"
+        raise OSError(
+            f"training has ended, and its state is in the Scope, but not in a checkpoint. {self.failure}. {rescue}"
+        )
+
     def _require_own(self, checkpoint: Checkpoint, job: Job, epochs: int) -> None:
         where, record, state = f"the checkpoint in {checkpoint.directory}", checkpoint.record, job.split.state
         differences = [f"it has {name!r}, which this Program lacks" for name in checkpoint.state if name not in state]
@@ -90,6 +106,8 @@ class Checkpoints:
             raise ValueError(f"{where} is of another Program: {what}. {_REMEDY}")
         if record.data != self.data:
             raise ValueError(f"{where} was trained on other data, or on other batches of it. {_REMEDY}")
+        if record.evaluations and record.eval_data and self.eval_data not in (None, record.eval_data):
+            raise ValueError(f"{where} has metrics of other eval_data, which cannot be compared with these. {_REMEDY}")
         bookmark = Bookmark.of(record, job.shape.trainers)
         begun = record.epoch + (bookmark.position is not None or bookmark.replay is not None)
         if begun > epochs:
@@ -104,6 +122,7 @@ def checkpoints_of(
     directory: Location | None,
     every: int | None = None,
     stopping: EarlyStopping | None = None,
+    eval_source: Any = None,
 ) -> Iterator[Checkpoints | None]:
     """Claim a job's folder, which is a temporary one if it has only early stopping. None if it saves nothing."""
     if every is not None and (directory is None or not isinstance(every, int) or every < 1):
@@ -118,7 +137,8 @@ def checkpoints_of(
         archive.claim()
         stack.callback(archive.release)
         fingerprint = fingerprints.of_programs([job.startup, program], job.split.state)
-        yield Checkpoints(archive, source, fingerprint, every, stopping, durable=directory is not None)
+        eval_data = getattr(eval_source, "fingerprint", None)
+        yield Checkpoints(archive, source, fingerprint, every, stopping, directory is not None, eval_data)
 
 
 def warm_values(directory: Location, state: Mapping[str, VarDesc]) -> dict[str, Any]:
@@ -144,6 +164,15 @@ def warm_values(directory: Location, state: Mapping[str, VarDesc]) -> dict[str, 
     if missing := [name for name in parameters if name not in values]:
         _log.warning("warm_start did not find these parameters in %s: %s", folder.name(), ", ".join(missing))
     return values
+
+
+def _temporary_copy(values: Mapping[str, Any]) -> str:
+    with ExitStack() as undo:
+        folder = tempfile.mkdtemp(prefix="psfluid-unsaved-")
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        save(folder, values)
+        undo.pop_all()
+    return folder
 
 
 def _is_whole(checkpoint: Checkpoint) -> bool:

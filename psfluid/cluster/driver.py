@@ -2,9 +2,9 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,17 @@ from psfluid.cluster.evaluation import Evaluation
 from psfluid.cluster.positions import Bookmark
 from psfluid.cluster.progress import Progress
 from psfluid.cluster.saving import Saving
-from psfluid.ir.types import Kind
+from psfluid.cluster.watching import Watch
 from psfluid.ps.client import Client
 from psfluid.ps.job import Job
-from psfluid.ps.protocol import COUNT, DRIVER, ROWS, under
+from psfluid.ps.protocol import DRIVER
 from psfluid.ps.store.checkpoint import LOSSES, Checkpoint
-from psfluid.tables.ledger import LEDGER
 
 _log = logging.getLogger(__name__)
 
 
 class Driver:
-    """Loads the servers, runs the epochs, and keeps `progress` up to date.
+    """Loads the servers, and runs the epochs, pausing them to evaluate and to save.
 
     It needs servers and trainers that are freshly started, and begins at the newest good one of `checkpoints`.
     """
@@ -45,21 +44,14 @@ class Driver:
     ) -> None:
         self._evaluation, self._eval_steps = evaluation, eval_steps
         self._job, self._cluster, self._client = job, cluster, Client(job, cluster.dial, DRIVER)
-        self._progress, self._report, self._stall_seconds = progress, report, stall_seconds
-        self._hashed = [
-            name
-            for name in job.split.tables
-            if job.split.state[name].parameter and job.split.state[name].type.kind is Kind.TABLE
-        ]
+        self._progress, self._report = progress, report
+        self._watch = Watch(self._client, progress, report, stall_seconds)
         self._checkpoints, self._stopping = checkpoints, checkpoints.stopping if checkpoints else None
         self._saving = Saving(checkpoints, self._client, progress) if checkpoints else None
         self._durable = bool(checkpoints and checkpoints.durable)
         self._must_stop = False
-        # Where this cluster set out. Its servers count steps and examples from there.
-        self._bookmark, self._steps_before, self._examples_before = Bookmark(0, ()), 0, 0
-        self._first: tuple[float, int] | None = None  # the time and the examples when a step was first seen
-        self._seconds_before = progress.seconds
-        self._began = self._last_step_at = time.monotonic()
+        # Where this cluster set out. Its servers count steps from there.
+        self._bookmark, self._steps_before = Bookmark(0, ()), 0
 
     def run(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Train from a checkpoint, or else from the `given` values, and return the trained state."""
@@ -68,7 +60,8 @@ class Driver:
             resumed = self._start(given)
             if self._evaluation:
                 self._cluster.call("prepare", self._evaluation)
-            self._began, epoch, ended = time.monotonic(), self._bookmark.epoch, True
+            self._watch.begin()
+            epoch = self._bookmark.epoch
             if resumed and self._is_done(epoch):
                 _log.warning(
                     "The job in %s has finished, at step %d: nothing is trained", resumed.directory, self._step
@@ -102,25 +95,45 @@ class Driver:
         """Take the servers, the trainers and the progress to the newest checkpoint, or to the beginning."""
         progress = self._progress
         checkpoint, values = (self._checkpoints and self._checkpoints.newest()) or (None, given)
-        progress.losses, progress.evaluations = [], {}
+        progress.losses, progress.evaluations, progress.examples = [], {}, 0
         if checkpoint:
             record = checkpoint.record
             _log.info("Resuming from step %d, in %s", record.step, checkpoint.directory)
-            self._bookmark = Bookmark.of(record, self._job.shape.trainers)
-            self._steps_before, self._examples_before = record.step, record.examples
-            progress.losses, progress.evaluations = (
-                np.asarray(checkpoint.load(LOSSES)).tolist(),
-                dict(record.evaluations),
-            )
-            self._cluster.call("resume", self._bookmark, record.step)
-        progress.epoch, progress.examples = (
-            max(0, min(self._bookmark.epoch, progress.epochs - 1)),
-            self._examples_before,
-        )
+            self._bookmark, self._steps_before = Bookmark.of(record, self._job.shape.trainers), record.step
+            progress.losses = np.asarray(checkpoint.load(LOSSES)).tolist()
+            progress.evaluations, progress.examples = dict(record.evaluations), record.examples
+        progress.epoch = max(0, min(self._bookmark.epoch, progress.epochs - 1))
         transfer.load(self._client, values)
+        if checkpoint:
+            self._replay()
         if self._saving:
             self._saving.start(checkpoint)
         return checkpoint
+
+    def _replay(self) -> None:
+        """Take the trainers to the bookmark. Other batches may mean another job, unless this one did the saving."""
+        matches = self._call("replayed batch", "resume", self._bookmark, self._step)
+        if all(matches):
+            return
+        problem = (
+            f"the data gives trainer {matches.index(False)} other batches in epoch {self._bookmark.epoch} than it did "
+            "before the checkpoint"
+        )
+        if self._progress.saved_at is None:
+            raise ValueError(
+                f"{problem}, so the job cannot resume. Seed its shuffling from (rank, epoch). To read new data from "
+                "its start, pass the checkpoint as warm_start"
+            )
+        _log.warning(
+            "The job goes on, but %s, so in that epoch some rows may be seen twice and others not at all. To recover "
+            "exactly, seed its shuffling from (rank, epoch)",
+            problem,
+        )
+
+    def _call(self, work: str, method: str, *arguments: Any) -> list[Any]:
+        """Call all trainers, and give up if they stall. `work` is what the error says that there was none of."""
+        self._watch.expect(work)
+        return self._cluster.call(method, *arguments, poll=self._watch.poll)
 
     def _is_done(self, epoch: int) -> bool:
         stopped = self._stopping is not None and self._stopping.is_due(self._progress.evaluations)
@@ -130,19 +143,20 @@ class Driver:
         """Train up to the next evaluation or checkpoint, or to the end of the epoch. Returns whether that has come."""
         periods = filter(None, [self._eval_steps, self._checkpoints.every if self._checkpoints else None])
         pause_at = min(((self._step // every + 1) * every for every in periods), default=math.inf)
-        self._last_step_at = time.monotonic()
-        self._poll(pause_at=pause_at - self._steps_before)
-        ended = all(self._cluster.call("train", self._progress.epoch, poll=self._watch))
-        self._poll()
+        self._watch.expect()
+        self._watch.poll(pause_at=pause_at - self._steps_before)
+        ended = all(self._cluster.call("train", self._progress.epoch, poll=self._poll))
+        self._watch.expect()
+        self._watch.poll()
         return ended
 
-    def _watch(self) -> None:
+    def _poll(self) -> None:
         if self._saving:
             self._saving.poll()
         if self._must_stop or (self._saving and self._saving.is_due()):
-            self._poll(pause_at=0)
+            self._watch.poll(pause_at=0)
         else:
-            self._poll()
+            self._watch.poll()
 
     def _save(self, before: int, ended: bool, held: bool) -> None:
         """Take a checkpoint, if one is called for after the stretch from step `before`. If `held`, wait for it."""
@@ -152,11 +166,14 @@ class Driver:
         is_due = held or self._saving.is_due() or _crossed(before, self._step, self._checkpoints.every)
         if (is_due and self._durable) or (is_best and not held):
             standings, source = self._cluster.call("standing"), self._checkpoints.source
-            self._saving.cut(self._bookmark.moved(source, self._progress.epoch, ended, standings), held)
+            bookmark = self._bookmark.moved(source, self._progress.epoch, ended, standings)
+            self._saving.cut(bookmark, held)
+            if held and self._checkpoints.failure:  # no later save will make up for it
+                self._saving.cut(bookmark, held)
 
     def _evaluate(self) -> None:
         if self._evaluation and self._step not in self._progress.evaluations:
-            self._progress.evaluations[self._step] = self._evaluation.run(self._cluster.call)
+            self._progress.evaluations[self._step] = self._evaluation.run(partial(self._call, "batch of eval_data"))
             self._report(self._progress)
 
     def _result(self) -> dict[str, Any]:
@@ -171,31 +188,6 @@ class Driver:
         if checkpoint and not checkpoint.fits_in_memory():
             return self._checkpoints.archive.compacted(checkpoint).values()
         return best.values() if best else transfer.collect(self._client)
-
-    def _poll(self, **orders: float) -> None:
-        replies, now, progress = self._client.ask("status", numbers=orders).replies, time.monotonic(), self._progress
-        status = replies[0]
-        progress.rows = {name: sum(int(reply.numbers[ROWS + name]) for reply in replies) for name in self._hashed}
-        for name in self._hashed:
-            if (counts := [under(name + LEDGER + COUNT, reply.numbers) for reply in replies])[0]:
-                progress.turnover[name] = {key: sum(int(part[key]) for part in counts) for key in counts[0]}
-        if len(status.tensors["losses"]):
-            progress.losses += status.tensors["losses"].tolist()
-            progress.examples, self._last_step_at = self._examples_before + int(status.numbers["examples"]), now
-            # The first step also compiles, so it is left out of the rate once there is another.
-            start, before = self._first or (self._began, self._examples_before)
-            self._first = self._first or (now, progress.examples)
-            progress.seconds, progress.examples_per_second = (
-                self._seconds_before + now - self._began,
-                (progress.examples - before) / (now - start),
-            )
-        elif self._stall_seconds is not None and now - self._last_step_at > self._stall_seconds:
-            awaited = ", ".join(f"trainer {rank}" for rank in status.tensors["awaited"])
-            raise TimeoutError(
-                f"no step in {self._stall_seconds:g} seconds: the servers are waiting for {awaited}. "
-                "If a batch can take that long, raise stall_seconds"
-            )
-        self._report(progress)
 
 
 def _crossed(before: int, step: int, every: int | None) -> bool:

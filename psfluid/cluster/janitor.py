@@ -15,9 +15,12 @@ import psutil
 def main(driver: int, raylet: int, folder: str) -> None:
     """Note the raylet's descendants while the driver lives, since they lose that parent when it dies."""
     known: set[psutil.Process] = set()
-    while os.getppid() == driver:
-        with suppress(psutil.NoSuchProcess):
-            known = {*filter(psutil.Process.is_running, known), *psutil.Process(raylet).children(recursive=True)}
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(raylet)  # only once: unlike its pid, this never comes to mean another process
+        while os.getppid() == driver:
+            known = {*filter(psutil.Process.is_running, known), *parent.children(recursive=True)}
+            time.sleep(1)
+    while os.getppid() == driver:  # the raylet has died first
         time.sleep(1)
     for process in known:
         with suppress(psutil.Error):

@@ -26,6 +26,12 @@ class Progress:
     # For each one with a policy: the ids that are "waiting", and the rows "admitted", "expired" and "evicted" so far.
     turnover: dict[str, dict[str, int]] = field(default_factory=dict)
     evaluations: dict[int, dict[str, float]] = field(default_factory=dict)  # the metrics, by step
+    # The mean trainer's seconds in "reading", "computing", "waiting" (for the others, or the update) and "network".
+    phases: dict[str, float] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)  # the bytes of each table, over all servers
+    traffic: dict[str, int] = field(default_factory=dict)  # the bytes of tensors that servers "received" and "sent"
+    staleness: float = 0.0  # the steps between a trainer's getting parameters and its update, of late and on average
+    saved_at: float | None = None  # the `time.time()` of the last checkpoint that this job wrote
     best_step: int | None = None  # once a job with early stopping has ended, the step whose state it gives
     restarts: int = 0  # how often a lost process has sent the job back to a checkpoint
 

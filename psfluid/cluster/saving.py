@@ -49,6 +49,7 @@ class Saving:
 
     def start(self, resumed: Checkpoint | None) -> None:
         """Begin, with the servers loaded: from `resumed`, if the job has been."""
+        self._checkpoints.failure = None
         if resumed is None:
             self._begin_base()
             return
@@ -130,7 +131,10 @@ class Saving:
         self._chain, self._latest, self._is_worn = None, None, False
         kept = self._archive.kept
         last = f"The last good one is of step {kept[0].record.step}" if kept else "There is none yet"
-        _log.warning("A checkpoint could not be saved in %s (%s). %s", self._archive.folder.name(), error, last)
+        self._checkpoints.failure = (
+            f"A checkpoint could not be saved in {self._archive.folder.name()} ({error}). {last}"
+        )
+        _log.warning("%s", self._checkpoints.failure)
         try:
             self._archive.sweep()
         except OSError as also:
@@ -155,6 +159,7 @@ class Saving:
             stores=[],
             ledgers={},
             cuts=self._cuts + 1,
+            eval_data=checkpoints.eval_data,
         )
 
     def _publish(self, record: Record, save: int, reports: list[Report]) -> None:
@@ -173,7 +178,8 @@ class Saving:
                 type.dtype, type.shape, name in rows, *(((), found) if name in rows else (found,))
             )
         self._archive.add(Manifest(variables, {RECORD: writer.file(record.encode())}))
-        self._chain, self._cuts = chain, record.cuts
+        self._checkpoints.failure = None
+        self._chain, self._cuts, self._progress.saved_at = chain, record.cuts, time.time()
         stored = sum(chunk.count for name in first["patched"] for chunk in chain[name])
         is_bloated = stored > MOST_GROWTH * sum(rows[name] for name in first["patched"])
         self._is_worn = is_bloated or record.cuts >= MOST_CUTS or not self._archive.has_spare()

@@ -2,18 +2,22 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from psfluid.ir.tensors import SelectedRows
 from psfluid.ir.types import Kind
+from psfluid.passes.split import Merge
 from psfluid.ps import merging
 from psfluid.ps.checking import Checker, Turn
 from psfluid.ps.job import Job
 from psfluid.ps.message import Message
+from psfluid.ps.meter import Meter
+from psfluid.ps.phases import Tally
 from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
 from psfluid.ps.rules import Apply, Effect, Part
 from psfluid.ps.saving import Order, Saver
@@ -29,11 +33,16 @@ class Core:
     consistent cut: that is when epochs end, and when the driver evaluates and saves.
     """
 
-    def __init__(self, job: Job, index: int, threaded: bool = True) -> None:
-        """Unless `threaded`, not even a checkpoint is written by a thread, but by calls of `saver.advance`."""
+    def __init__(self, job: Job, index: int, threaded: bool = True, clock: Callable[[], float] | None = None) -> None:
+        """Unless `threaded`, not even a checkpoint is written by a thread, but by calls of `saver.advance`.
+
+        `clock` decides nothing: it only times how long pushes are held.
+        """
+        self._tally = Tally(clock)
         self.job, self.shard, self.rule = job, Shard(job, index), job.shape.rule()
         self.checker, self.saver = Checker(self.shard), Saver(self.shard, threaded)
-        self.step, self.examples = 0, 0
+        self._meter = Meter(self.shard)
+        self.step, self.examples, self._fetches = 0, 0, 0
         self.present = set(range(job.shape.trainers))  # the trainers that have not left for good
         self.rule.start(self.present)
         self._losses: list[float] | None = None  # kept only for a driver that collects them
@@ -60,6 +69,7 @@ class Core:
             self.checker.check(peer, message, turn)
         except ValueError as problem:
             return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
+        self._meter.moved("received", message)
         return (self._on_repeat if is_repeat else getattr(self, f"_on_{message.kind}"))(peer, message)
 
     def lost(self, peer: int) -> Replies:
@@ -82,6 +92,8 @@ class Core:
         )
 
     def _on_begin(self, peer: int, message: Message) -> Replies:
+        self._fetches += 1
+        self._meter.served(peer, self.step)
         yield peer, self._parameters(self.job.split.served, message)
 
     def _on_pull(self, peer: int, message: Message) -> Replies:
@@ -91,6 +103,7 @@ class Core:
         if self.job.exchanges_norms:  # the reply with norms ends the life of the request's tensors
             message = replace(message, tensors={name: tensor.copy() for name, tensor in message.tensors.items()})
         self._pushes[rank] = message
+        self._tally.pushed(rank, message.numbers)
         self._clocks[rank] += 1
         self._effects.extend(self.rule.push(rank))
         return self._proceed()
@@ -152,7 +165,14 @@ class Core:
             rows |= {name + COUNT + key: count for key, count in ledger.counts.items()}
         awaited = self._owing or self.rule.active - self._pushes.keys() - self._joins.keys()
         tensors = {"losses": np.array(losses, np.float64), "awaited": np.array(sorted(awaited), np.int64)}
-        yield peer, Message("status", self.step, {"examples": self.examples, **rows}, tensors)
+        numbers = {
+            "examples": self.examples,
+            "fetches": self._fetches,
+            **rows,
+            **self._tally.seconds,
+            **self._meter.take(),
+        }
+        yield peer, Message("status", self.step, numbers, tensors)
 
     def _proceed(self, totals: Any = None) -> Replies:
         """Carry out all that can be, in order."""
@@ -165,6 +185,8 @@ class Core:
                 for rank in effect.ranks:
                     answer = self._parameters(self._changing, self._pushes.pop(rank))
                     self._answers[rank] = Message(answer.kind, answer.step, answer.numbers)
+                    self._tally.answered(rank)
+                    self._meter.served(rank, self.step)
                     yield rank, answer
         if self._joins and self._joins.keys() >= self.rule.active:
             joins, self._joins = self._joins, {}
@@ -178,13 +200,14 @@ class Core:
     def _apply(self, effect: Apply, totals: Any) -> Replies:
         pushes = [self._pushes[rank] for rank in effect.ranks]
         if self._update is None:
-            self._update, totals = self.shard.update(effect.part, lambda name: self._merged(name, pushes)), None
+            self._update, totals = self.shard.update(effect.part, partial(self._merged, effect.part, pushes)), None
         try:
             norms = self._update.send(totals)
         except StopIteration:
             self._update = None
             self._effects.popleft()
             if effect.part is not Part.TABLES:
+                self._meter.applied(effect.ranks, self.step)
                 self._count(pushes)
         except Exception as error:  # the state may be half updated
             self._failure = Message("error", error=f"a server's update failed: {error}")
@@ -193,21 +216,25 @@ class Core:
             self._owing, self._norms = set(effect.ranks), norms
             yield from ((rank, Message("norms", tensors={VECTOR: norms})) for rank in effect.ranks)
 
-    def _merged(self, name: str, pushes: list[Message]) -> Any:
+    def _merged(self, part: Part, pushes: list[Message], name: str) -> Any:
         values: list[Any] = [push.tensors[VALUE + name] for push in pushes]
         if (type := self.shard.types[name]).kind is Kind.ROWS:
             ids = (push.tensors[IDS + name] for push in pushes)
             values = [SelectedRows(rows, value, type.shape[0], True) for rows, value in zip(ids, values, strict=True)]
-        return merging.merged(name, self.job.split.pushed[name], values, [push.numbers["weight"] for push in pushes])
+        merge = self.job.split.pushed[name]
+        value = merging.merged(name, merge, values, [push.numbers["weight"] for push in pushes])
+        # The pushes that tables take one by one are to add up to the step's gradient, as those of a sum already do.
+        is_share = part is Part.TABLES and merge is Merge.MEAN
+        return merging.scaled(value, 1 / len(self.rule.active)) if is_share else value
 
     def _count(self, pushes: list[Message]) -> None:
         if "losses" in pushes[0].tensors:  # each trainer has taken steps of its own
             losses = [loss for push in pushes for loss in push.tensors["losses"].tolist()]
         else:
             factors = merging.factors(self.job.split.loss_merge, [push.numbers["weight"] for push in pushes])
-            losses = [
-                sum(factor * push.numbers["loss"] for factor, push in zip(factors, pushes, strict=True) if factor)
-            ]
+            loss = sum(factor * push.numbers["loss"] for factor, push in zip(factors, pushes, strict=True) if factor)
+            is_empty = not any(push.numbers["weight"] and push.numbers["examples"] for push in pushes)
+            losses = [0.0 if is_empty and math.isnan(loss) else loss]  # the mean of nothing is NaN
         self.step += len(losses)
         self.examples += int(sum(push.numbers["examples"] for push in pushes))
         if self._losses is not None:
@@ -216,4 +243,5 @@ class Core:
     def _parameters(self, names: Any, request: Message) -> Message:
         tensors = {VALUE + name: self.shard.state[name] for name in names}
         tensors.update({ROWS + name: self.shard.read(name, ids) for name, ids in under(WANT, request.tensors).items()})
-        return Message("parameters", self.step, {"pause": 1} if self.step >= self._pause_at else {}, tensors)
+        numbers = {"pause": 1} if self.step >= self._pause_at else {}
+        return self._meter.moved("sent", Message("parameters", self.step, numbers, tensors))

@@ -7,18 +7,25 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
 import pytest
+from greenlet import getcurrent
 
+from psfluid.cluster import janitor
+from psfluid.cluster.watching import Watch
 from psfluid.ir.text import OperatorError
 from psfluid.ps.message import Disconnected
 from psfluid.ps.store.checkpoint import survey
 from psfluid.ps.transport import GrpcConnection
 from support.faults import assert_all_end, descendants, is_alive, titled, until
-from support.saving import assert_identical, click_loss, clicks, run
+from support.saving import Crash, assert_identical, click_loss, clicks, run
 
 BATCHES = (24, 21)
 TESTS = Path(__file__).resolve().parents[1]
@@ -113,6 +120,87 @@ def test_restarts_are_limited_and_need_checkpoints(tmp_path):
     with pytest.raises(ConnectionError, match=r"the line broke .* max_restarts=2"):
         run(click_loss(), data, checkpoint_dir=tmp_path, max_restarts=2, progress=lambda now: seen.append(now.restarts))
     assert set(seen) == {0, 1, 2}
+
+
+def test_a_source_that_shuffles_without_a_seed_recovers_aloud(tmp_path, caplog):
+    seeds = count()
+
+    def unseeded(rank, trainers, epoch):
+        return with_break(clicks(BATCHES, seed=next(seeds))(rank, trainers, epoch))
+
+    def with_break(batches):
+        for index, batch in enumerate(batches):
+            if index == 14 and next(breaks, False):
+                raise Disconnected("the line broke")
+            yield batch
+
+    breaks = iter([True])
+    result, _ = run(click_loss(), unseeded, checkpoint_dir=tmp_path, checkpoint_steps=4)
+    assert (result.restarts, len(result.losses), result.examples) == (1, BATCHES[0], 4 * sum(BATCHES))
+    assert "The job goes on, but the data gives trainer 0 other batches in epoch 0" in caplog.text
+
+
+class Impatient(Watch):
+    """A local job has no deadline, so this gives it one."""
+
+    def __init__(self, client, progress, report, _):
+        super().__init__(client, progress, report, 20)
+
+
+@pytest.mark.parametrize("work", ["batch of eval_data", "replayed batch"])
+def test_a_reader_that_is_stuck_outside_training_is_named_and_a_slow_one_is_not(tmp_path, monkeypatch, work):
+    monkeypatch.setattr("psfluid.cluster.driver.Watch", Impatient)
+    monkeypatch.setattr("psfluid.cluster.watching.time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr("psfluid.cluster.local.POLL_SECONDS", 0)
+    monkeypatch.setattr("psfluid.cluster.trainer.SIGN_SECONDS", 0)
+
+    def slow(turns):
+        def source(rank, trainers, epoch):
+            for batch in clicks(BATCHES)(rank, trainers, epoch):
+                for _ in range(rank * turns):
+                    getcurrent().parent.switch()
+                yield batch
+
+        return source
+
+    if work == "replayed batch":
+        with pytest.raises(Crash):
+            run(click_loss(), clicks(BATCHES, crash_at=(0, 18)), checkpoint_dir=tmp_path, checkpoint_steps=8)
+
+    def job(source):
+        if work == "replayed batch":
+            return run(click_loss(), source, checkpoint_dir=tmp_path)
+        return run(click_loss(), clicks(), eval_data=source)
+
+    with pytest.raises(TimeoutError, match=rf"no {work} in 20 seconds: the servers are waiting for trainer 1\."):
+        job(slow(10**6))
+    assert job(slow(10))[0].losses
+
+
+def test_the_janitor_spares_the_children_of_a_process_that_got_the_raylets_pid(tmp_path, monkeypatch):
+    script = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'input()'])"
+    with ExitStack() as stack:
+        raylet, stranger = (
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE)) for _ in "ab"
+        )
+        owners = [psutil.Process(raylet.pid), psutil.Process(stranger.pid)]
+        until(lambda: all(owner.children() for owner in owners))
+        (agent,), (bystander,) = (owner.children() for owner in owners)
+        parents = iter([1234, 1234, 1234])
+
+        def lose_raylet(_):
+            raylet.kill()
+            raylet.wait()
+
+        lookup = Mock(wraps=psutil.Process, side_effect=lambda _: owners[raylet.returncode is not None])
+        lookup.is_running = psutil.Process.is_running
+        monkeypatch.setattr(janitor, "psutil", SimpleNamespace(**vars(psutil) | {"Process": lookup}))
+        monkeypatch.setattr(janitor, "os", SimpleNamespace(getppid=lambda: next(parents, 1)))
+        monkeypatch.setattr(janitor, "time", SimpleNamespace(sleep=lose_raylet))
+        janitor.main(1234, raylet.pid, str(tmp_path / "ray"))
+        assert_all_end([agent])
+        assert is_alive(bystander)
+        stranger.communicate(b"\n")
 
 
 def test_a_readers_own_connection_error_is_not_retried(tmp_path, caplog):

@@ -96,6 +96,20 @@ def test_no_row_of_a_file_is_lost_or_repeated_with_other_trainers(tmp_path, monk
         run(loss, source.hold_out(0.1)[0], **saves)
 
 
+def test_metrics_of_other_eval_data_are_not_taken_for_this_jobs(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("click,row\n" + "".join(f"{n % 2},r{n}\n" for n in range(100)))
+    source = FileSource(path, infer_encoding(path, label="click", categorical="row"), 16)
+    for name in "dense", "label":
+        fluid.data(name, [None, None])
+    loss = fluid.layers.mean(fluid.embedding(fluid.data("ids", [None, 1], "int64"), [None, 1]))
+    fluid.optimizer.SGD(1.0).minimize(loss)
+    first = run(loss, source, eval_data=source, checkpoint_dir=tmp_path / "run")
+    assert_identical(run(loss, source, eval_data=source, checkpoint_dir=tmp_path / "run"), first)
+    run(loss, source, epochs=2, checkpoint_dir=tmp_path / "run")
+    with pytest.raises(ValueError, match="other eval_data"):
+        run(loss, source, epochs=2, eval_data=source.hold_out(0.5)[1], checkpoint_dir=tmp_path / "run")
+
+
 @pytest.mark.slow
 def test_on_ray(tmp_path):
     loss, options = click_loss(dropout=0.3), {"epochs": 2, "pservers": 2, "local": False}

@@ -19,7 +19,7 @@ from psfluid.ps.store import StoreError, folders
 from psfluid.ps.store.checkpoint import Checkpoint, survey
 from psfluid.tables import patched, table
 from support.commands import contents, psfluid
-from support.distributed import state_of
+from support.distributed import click_model, state_of
 from support.saving import Crash, assert_identical, click_loss, clicks, run, steps_in
 
 ADAGRAD = partial(fluid.optimizer.Adagrad, 0.1)
@@ -185,6 +185,7 @@ def test_with_no_whole_checkpoint_or_a_newer_format_nothing_is_touched(tmp_path)
 def test_a_full_disk_or_a_kill_at_any_write_costs_no_checkpoint(tmp_path, monkeypatch, caplog, cores):
     loss, first, write = counting_loss(None), tmp_path / "first", folders.write_durably
     saves = {"checkpoint_steps": 2, "trainers": 1}
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     run(loss, distinct_ids(4), checkpoint_dir=first, **saves)
     want = run(loss, distinct_ids(4), epochs=2, trainers=1)
     for fatal in count():
@@ -200,7 +201,13 @@ def test_a_full_disk_or_a_kill_at_any_write_costs_no_checkpoint(tmp_path, monkey
 
         caplog.clear()
         monkeypatch.setattr(folders, "write_durably", filling)
-        assert_identical(run(loss, distinct_ids(4), epochs=2, checkpoint_dir=folder, **saves), want)
+        scope, failure = fluid.Scope(), ""
+        try:
+            fluid.train(loss, distinct_ids(4), scope=scope, local=True, epochs=2, checkpoint_dir=folder, **saves)
+        except OSError as error:
+            failure = str(error)
+        np.testing.assert_equal(state_of(loss.block.program, scope), want[1])
+        assert ("in the Scope, but not in a checkpoint" in failure) == killed.exists()
         monkeypatch.setattr(folders, "write_durably", write)
         if not killed.exists():
             break
@@ -224,6 +231,78 @@ def test_saving_goes_on_once_the_disk_has_room_again(tmp_path, monkeypatch, capl
     _, state = run(loss, clicks(), checkpoint_dir=tmp_path, checkpoint_steps=2)
     assert "could not be saved" in caplog.text
     np.testing.assert_equal(loaded(loss, tmp_path, 9)[0], state)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_the_last_save_is_tried_again_and_then_its_state_is_put_elsewhere(tmp_path, monkeypatch, failures):
+    loss, publish, tries = click_loss(), folders.Disk.publish, count()
+
+    def failing(*arguments):
+        if next(tries) < failures:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        publish(*arguments)
+
+    monkeypatch.setattr(folders.Disk, "publish", failing)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    want, folder = run(loss, clicks())[1], tmp_path / "run"
+    if failures == 1:
+        run(loss, clicks(), checkpoint_dir=folder)
+        np.testing.assert_equal(loaded(loss, folder)[0], want)
+        return
+    with pytest.raises(OSError, match=r"not in a checkpoint.*No space left.*There is none yet.*warm_start") as failure:
+        run(loss, clicks(), checkpoint_dir=folder)
+    rescued = run(loss, clicks(), epochs=0, warm_start=str(failure.value).rpartition(" in ")[2])[1]
+    for parameter in loss.block.program.all_parameters():
+        np.testing.assert_equal(rescued[parameter.name], want[parameter.name])
+
+
+def with_average():
+    ADAGRAD().minimize(loss := fluid.layers.mean(click_model(60)))
+    fluid.optimizer.ExponentialMovingAverage(0.5).update()
+    return loss
+
+
+EXTRAS = {
+    "plain": dict,
+    "decayed": lambda: {"regularization": fluid.regularizer.L1Decay(0.1)},
+    "clipped": lambda: {"grad_clip": fluid.clip.GradientClipByGlobalNorm(0.1)},
+}
+EVERY_OPTIMIZER = {
+    **{
+        name: {}
+        for name in [
+            "SGD",
+            "Adagrad",
+            "RowwiseAdagrad",
+            "Adam",
+            "Adamax",
+            "DecayedAdagrad",
+            "Adadelta",
+            "RMSProp",
+            "Ftrl",
+            "Lamb",
+        ]
+    },
+    "Momentum": {"momentum": 0.9},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["sync", "hybrid", "geo"])
+@pytest.mark.parametrize("height", [None, 60])
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_cuts_miss_no_row_of_any_optimizer(tmp_path, mode, height, extra):
+    for name, settings in EVERY_OPTIMIZER.items():
+        loss = click_loss(height, partial(getattr(fluid.optimizer, name), 0.1, **settings, **EXTRAS[extra]()))
+        options = {"mode": mode, "geo_steps": 1, "pservers": 2, "checkpoint_steps": 2}
+        _, state = run(loss, clicks((6, 5), ids=60), checkpoint_dir=tmp_path / name, **options)
+        np.testing.assert_equal(loaded(loss, tmp_path / name)[0], state, name)
+
+
+def test_cuts_miss_no_row_of_a_moving_average(tmp_path):
+    loss = with_average()
+    _, state = run(loss, clicks(ids=60), pservers=2, checkpoint_dir=tmp_path, checkpoint_steps=2)
+    np.testing.assert_equal(loaded(loss, tmp_path)[0], state)
 
 
 def test_a_second_job_is_kept_out_until_the_first_has_ended(tmp_path):

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
-from cluster.test_object_storage import endpoint  # noqa: F401
 from psfluid.data.errors import DataError
 from psfluid.data.inference import infer_encoding
 from psfluid.data.source import FileSource

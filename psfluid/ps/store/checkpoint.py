@@ -46,6 +46,7 @@ class Record:
     stores: list[list[tuple[str, dict[str, Any]]]]
     ledgers: dict[str, dict[str, int]]
     cuts: int
+    eval_data: str | None = None
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
@@ -181,4 +182,6 @@ def by_merit(directory: Location) -> list[Checkpoint | StoreError]:
         raise StoreError(f"{folder_at(directory).name()} holds no checkpoint")
     opened = [one for one in found if isinstance(one, Checkpoint)]
     best = [one for one in opened if one.record.step == opened[0].record.best_step]
+    if opened and opened[0].record.best_step is not None and not best:
+        _log.warning("Step %d was the best, but has no checkpoint. Taking the newest", opened[0].record.best_step)
     return [*best, *(one for one in found if one not in best)]
