@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray._private.utils import detect_fate_sharing_support_linux, set_kill_on_parent_death_linux
-from threadpoolctl import threadpool_limits
 
 from psfluid.cluster.pulse import Mute
 from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
+from psfluid.kernels.threads import cores, limit_threads
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
 from psfluid.ps.message import Disconnected, Service, TrainerGone
@@ -61,7 +61,9 @@ class ParameterServer(Role):
 
     def start(self, job: Job, index: int, session: RaySession, wiring: Wiring, token: Token) -> str:
         """Make the starting values, and return the address."""
-        threadpool_limits(1)
+        # While a server updates in sync, the trainers wait for it, so on the job's own machine it has their cores.
+        has_machine = session.embedded and job.shape.mode != "async"
+        limit_threads(max(1, cores() // job.shape.servers) if has_machine else 1, blas=1)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to an actor that asked for none
         core = Core(job, index, clock=time.perf_counter)
         self._serving = wiring.serve(core, session.host(), token, core.checker.max_bytes), core
@@ -91,7 +93,8 @@ class Trainer(Role):
         token: Token,
         threads: int | None,
     ) -> None:
-        threadpool_limits(threads)
+        if threads:
+            limit_threads(threads, threads)
         self._loop = TrainerLoop(
             job, lambda server, peer: wiring.dial(addresses[server], peer, token), rank, data, place
         )

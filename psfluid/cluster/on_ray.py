@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import numba
 import ray
 
 from psfluid.cluster.actors import ParameterServer, Trainer, Wiring
@@ -18,6 +17,7 @@ from psfluid.cluster.preflight import check_nodes
 from psfluid.cluster.pulse import Pulse
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ir.devices import devices_of
+from psfluid.kernels.threads import cores
 from psfluid.ps.job import Job
 from psfluid.ps.message import Connection, Disconnected, TrainerGone
 from psfluid.ps.protocol import DRIVER
@@ -80,7 +80,7 @@ class RayCluster:
             self._servers, lambda i, actor: actor.start.remote(shared, i, session, wiring, token)
         )
         # On its own cluster a job has the machine. On another, Ray has set each actor's threads by its CPUs.
-        threads = max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // job.shape.trainers) if session.embedded else None
+        threads = max(1, cores() // job.shape.trainers) if session.embedded else None
         settings = ray.put(self._data), self._place, self._addresses, wiring, token, threads
         self._ask(self._trainers, lambda rank, actor: actor.start.remote(shared, rank, *settings))
 

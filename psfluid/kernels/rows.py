@@ -1,5 +1,7 @@
 """Gathering and summing rows of a matrix. Indices are on the host, and their bounds are the caller's to check."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows, offsets_of
@@ -7,6 +9,7 @@ from psfluid.kernels import cuda
 from psfluid.kernels.device import on_host, select, to_device
 from psfluid.kernels.index import IdSet, flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, compiled, prefetch_row
+from psfluid.kernels.threads import in_slices
 
 
 def _compilable(array: Array) -> bool:
@@ -34,8 +37,8 @@ def take_rows(matrix: Array, rows: np.ndarray) -> Array:
         out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
         return out
     out = np.empty((len(rows), matrix.shape[1]), matrix.dtype)
-    flat, stride = flat_view(matrix)
-    _take_rows(frozen(flat), stride, flat_ids(rows), out)
+    (flat, stride), rows = flat_view(matrix), flat_ids(rows)
+    in_slices(lambda part: _take_rows(frozen(flat), stride, rows[part], out[part]), len(out), out.nbytes)
     return out
 
 
@@ -56,7 +59,7 @@ def _take_rows(flat: np.ndarray, stride: int, rows: np.ndarray, out: np.ndarray)
 def add_rows(total: Array, rows: np.ndarray, values: Array, weight: float = 1.0) -> Array:
     """Add `weight * values[i]` to `total[rows[i]]` for each i in order, in place. `total` is contiguous."""
     if _compilable(total):
-        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight))
+        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight), len(total))
     elif cuda.takes(total):
         distinct = IdSet(rows)
         starts = offsets_of(np.bincount(distinct.inverse))
@@ -78,23 +81,42 @@ def _grouped(groups: np.ndarray, cursors: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float) -> None:
+def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float, begun: int) -> int:
+    """The rows of `total` from `begun` on hold nothing yet, and first come in order. Returns how many do now."""
     dim = total.shape[1]
     for i in range(len(rows)):
         if i + AHEAD < len(rows):
             prefetch_row(total, rows[i + AHEAD] * dim, dim)
         row = np.uint64(rows[i])
-        for j in range(dim):
-            total[row, j] += weight * values[i, j]
+        if rows[i] < begun:
+            for j in range(dim):
+                total[row, j] += weight * values[i, j]
+        else:
+            begun += 1
+            for j in range(dim):
+                total[row, j] = weight * values[i, j]
+    return begun
+
+
+def weighted_sum(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
+    """The sum of each matrix times its weight, taken in order, with each row listed once."""
+    first = terms[0][0]
+    rows = IdSet(np.concatenate([term.rows for term, _ in terms]) if len(terms) > 1 else first.rows)
+    shape, dtype, compilable = (len(rows.ids), first.values.shape[1]), first.values.dtype, _compilable(first.values)
+    total = np.empty(shape, dtype) if compilable else np.zeros(shape, dtype, like=first.values)
+    start = begun = 0
+    for term, weight in terms:
+        places, start = rows.inverse[start : start + len(term.rows)], start + len(term.rows)
+        if compilable:
+            begun = _add_rows(total, frozen(places), frozen(term.values), dtype.type(weight), begun)
+        else:
+            add_rows(total, places, term.values, weight)
+    return SelectedRows(rows.ids, total, first.height, distinct=True)
 
 
 def merged(selected: SelectedRows) -> SelectedRows:
     """The same matrix, with each row listed once."""
-    if selected.distinct:
-        return selected
-    rows, values = IdSet(selected.rows), selected.values
-    total = np.zeros((len(rows.ids), values.shape[1]), values.dtype, like=values)
-    return SelectedRows(rows.ids, add_rows(total, rows.inverse, values), selected.height, distinct=True)
+    return selected if selected.distinct else weighted_sum([(selected, 1.0)])
 
 
 def densified(selected: SelectedRows) -> Array:

@@ -1,17 +1,15 @@
 """The order in which a recurrence visits the rows of a batch of sequences."""
 
-import functools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.device import to_device
-from psfluid.kernels.jit import compiled, numba
+from psfluid.kernels.jit import compiled
 from psfluid.kernels.segments import gathered, inverse, lengths_of
+from psfluid.kernels.threads import in_parallel, thread_limit
 
 WORK_PER_THREAD = 4_000_000
 """The fewest multiplications that repay waking a thread."""
@@ -36,7 +34,7 @@ class Schedule:
 
         Each of `states` has a row for each sequence, which the loop may update. A step multiplies by `weights` numbers.
         """
-        count = max(1, min(self.total * weights // WORK_PER_THREAD, len(self.order), _thread_limit()))
+        count = max(1, min(self.total * weights // WORK_PER_THREAD, len(self.order), thread_limit()))
 
         def deal(hand: int) -> None:
             first, lengths, *own = (array[hand::count].copy() for array in (self.first, self.lengths, *states))
@@ -44,10 +42,7 @@ class Schedule:
             for state, updated in zip(states, own, strict=True):
                 state[hand::count] = updated
 
-        others = [_threads(os.getpid()).submit(deal, hand) for hand in range(1, count)]
-        deal(0)
-        for other in others:
-            other.result()
+        in_parallel(deal, count)
 
     def initial(self, state: Array | None, weight: Array) -> Array:
         """A copy of the starting state, or zeros, with the longest sequence's first."""
@@ -79,16 +74,3 @@ def longer_than(lengths: np.ndarray, time: int) -> int:
     while count < len(lengths) and lengths[count] > time:
         count += 1
     return count
-
-
-@functools.cache
-def _thread_limit() -> int:
-    """As many as BLAS is given."""
-    given = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
-    return int(given) if given.isdigit() and int(given) else numba.config.NUMBA_DEFAULT_NUM_THREADS
-
-
-@functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since a fork leaves threads behind."""
-    return ThreadPoolExecutor(_thread_limit(), "psfluid-recurrence")

@@ -22,6 +22,7 @@ from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, inlined, numba, overload, prefetch_row
 from psfluid.kernels.rows import flat_view
+from psfluid.kernels.threads import in_slices
 
 Formula = Callable[..., tuple[Any, ...]]
 
@@ -31,11 +32,17 @@ _inline = functools.cache(functools.partial(inlined, error_model="numpy"))
 
 def update_all(formula: Formula, state: Sequence[Array], gradient: Array, numbers: Sequence[Any]) -> None:
     """Update every element of the contiguous arrays in `state`."""
-    if any(array.size != gradient.size for array in state):
-        raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
+    for array in state:
+        if array.size != gradient.size:
+            raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
     if on_host(gradient):
-        flat = tuple(array.reshape(-1) for array in state)
-        _run(formula, flat, 0, _ONE_ROW, gradient.reshape(1, -1), numbers)
+        loop, scalars = _loop(formula), _scalars(numbers, state[0].dtype)
+        flat, values = [array.reshape(-1) for array in state], frozen(gradient).reshape(1, -1)
+
+        def run(part: slice) -> None:
+            loop(tuple([array[part] for array in flat]), 0, _ONE_ROW, values[:, part], scalars)
+
+        in_slices(run, values.size, values.nbytes)
     elif cuda.takes(*state):
         cuda_formula.update(formula, state, None, _laid_out_as(state[0], gradient), numbers)
     else:
@@ -50,8 +57,11 @@ def update_rows(
     if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
         raise ValueError("a table, its gradient and its optimizer state must have the same shape")
     if on_host(gradient):
-        flat, strides = zip(*map(flat_view, state), strict=True)
-        _run(formula, flat, strides[0], flat_ids(rows), gradient, numbers)
+        loop, scalars = _loop(formula), _scalars(numbers, state[0].dtype)
+        (flat, strides), at, values = zip(*map(flat_view, state), strict=True), flat_ids(rows), frozen(gradient)
+        in_slices(
+            lambda part: loop(flat, strides[0], at[part], values[part], scalars), len(at), values.nbytes * len(flat)
+        )
     elif cuda.takes(*state):
         at = to_device(flat_ids(rows), gradient)
         cuda_formula.update(formula, state, at, _laid_out_as(state[0], gradient), numbers)
@@ -65,12 +75,9 @@ def _laid_out_as(state: Array, gradient: Array) -> Array:
     return gradient.astype(state.dtype, "C", copy=False)
 
 
-def _run(
-    formula: Formula, state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Sequence[Any]
-) -> None:
+def _scalars(numbers: Sequence[Any], dtype: np.dtype) -> tuple[Any, ...]:
     # A hash table is on the host even when its learning rate is on a device.
-    scalars = (n if isinstance(n, int | float) else to_host(n).item() for n in numbers)
-    _loop(formula)(state, stride, rows, frozen(gradient), tuple(map(state[0].dtype.type, scalars)))
+    return tuple([dtype.type(n if isinstance(n, (int, float)) else to_host(n).item()) for n in numbers])
 
 
 @functools.cache

@@ -9,7 +9,8 @@ import numpy as np
 from psfluid.ir.tensors import SelectedRows
 from psfluid.kernels.index import IdSet, frozen
 from psfluid.kernels.jit import compiled
-from psfluid.kernels.rows import add_rows
+from psfluid.kernels.rows import weighted_sum
+from psfluid.kernels.threads import in_slices
 from psfluid.passes.split import Merge
 
 
@@ -38,15 +39,20 @@ def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[flo
         return values[0]
     terms = [(value, factor) for value, factor in zip(values, factors(merge, weights), strict=True) if factor]
     if isinstance(values[0], SelectedRows):
-        return _merged_rows(terms, per_row=merge is Merge.ROW_MEAN)
+        return _row_means(terms) if merge is Merge.ROW_MEAN else weighted_sum(terms)
     if values[0].dtype not in (np.float32, np.float64):
         total: Any = sum(value if factor == 1 else value * factor for value, factor in terms)
         return (np.rint(total) if total.dtype != values[0].dtype else total).astype(values[0].dtype)
     number, total = values[0].dtype.type, np.empty(values[0].size, values[0].dtype)
     flat = [(frozen(value).reshape(-1), number(factor)) for value, factor in terms]
-    _combine(total, *flat[0], *(flat[1] if len(flat) > 1 else (flat[0][0], number(0))))
-    for value, factor in flat[2:]:
-        _combine(total, frozen(total), number(1), value, factor)
+    (x, a), (y, b), *others = flat if len(flat) > 1 else [*flat, (flat[0][0], number(0))]
+
+    def combine(part: slice) -> None:
+        _combine(total[part], x[part], a, y[part], b)
+        for value, factor in others:
+            _combine(total[part], frozen(total[part]), number(1), value[part], factor)
+
+    in_slices(combine, len(total), total.nbytes)
     return total.reshape(values[0].shape)
 
 
@@ -63,13 +69,7 @@ def _combine(out: np.ndarray, x: np.ndarray, a: float, y: np.ndarray, b: float) 
         out[i] = a * x[i] + b * y[i]
 
 
-def _merged_rows(terms: Sequence[tuple[SelectedRows, float]], per_row: bool) -> SelectedRows:
-    first = terms[0][0]
-    rows = IdSet(np.concatenate([term.rows for term, _ in terms]))
-    total, start = np.zeros((len(rows.ids), first.values.shape[1]), first.values.dtype), 0
-    for term, factor in terms:
-        add_rows(total, rows.inverse[start : start + len(term.rows)], term.values, factor)
-        start += len(term.rows)
-    if per_row:
-        total /= np.bincount(rows.inverse).astype(total.dtype)[:, None]
-    return SelectedRows(rows.ids, total, first.height, distinct=True)
+def _row_means(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
+    total = weighted_sum(terms)
+    counts = np.bincount(IdSet(np.concatenate([term.rows for term, _ in terms])).inverse)
+    return replace(total, values=total.values / counts.astype(total.values.dtype)[:, None])

@@ -90,7 +90,7 @@ def test_compiled_loops_equal_whole_array_steps():
 def test_threads_change_no_bit(monkeypatch):
     alone = wide_results()
     monkeypatch.setattr(schedule, "WORK_PER_THREAD", 1)
-    monkeypatch.setattr(schedule, "_thread_limit", lambda: 3)
+    monkeypatch.setattr(schedule, "thread_limit", lambda: 3)
     for got, want in zip(wide_results(), alone, strict=True):
         np.testing.assert_array_equal(got, want)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from psfluid.kernels.threads import BYTES_PER_THREAD, in_slices
 from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message
 from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
@@ -113,7 +114,10 @@ class InSharedMemory(NamedTuple):
     def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
         payload = self.own.reserve(sum([spec.room for spec in specs]))
         for view, tensor in zip(_views(specs, payload), tensors, strict=True):
-            view[...] = tensor
+            if view.nbytes < BYTES_PER_THREAD:
+                view[...] = tensor
+            else:
+                _copy(tensor, view)
         return [head]
 
     def unpack(self, size: int, tail: np.ndarray, frames: Iterator[bytes]) -> np.ndarray:
@@ -169,6 +173,10 @@ def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
         return ps_pb2.Hello.FromString(next(frames))
     except (StopIteration, DecodeError) as problem:
         raise WireError("malformed or missing handshake") from problem
+
+
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    in_slices(lambda part: np.copyto(target[part], source[part]), len(target), target.nbytes)
 
 
 def _require_few(tensors: int, numbers: int) -> None:
