@@ -16,7 +16,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from ray._private.utils import get_dashboard_dependency_error
 from ray.job_submission import JobStatus, JobSubmissionClient
-from ray.util.state import get_log, list_logs, list_nodes
 
 from psfluid.cluster.environment import environment
 from psfluid.cluster.monitoring import STATUS_FILE
@@ -48,13 +47,13 @@ def jobs_api(address: str) -> Iterator["Jobs"]:
     if not address.startswith(("http://", "https://")):
         raise ValueError(f"the address must be that of Ray's dashboard, such as http://127.0.0.1:8265, not {address!r}")
     import aiohttp
-    from ray.util.state.exception import RayStateApiException
 
-    logging.getLogger("ray").setLevel(logging.ERROR)
+    for handler in logging.getLogger("ray").handlers:  # its modules set their own loggers' levels
+        handler.setLevel(logging.WARNING)
     try:
         with environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):  # Ray would prefer them to `address`
             yield Jobs(JobSubmissionClient(address))
-    except (RuntimeError, aiohttp.ClientError, RayStateApiException) as error:
+    except (RuntimeError, aiohttp.ClientError) as error:
         raise ConnectionError(f"the Ray cluster at {address}: {error}") from error
 
 
@@ -108,16 +107,22 @@ class Jobs:
 
     def statuses(self) -> list[tuple[str, str, dict[str, Any] | None]]:
         """The name and command of each job that has not ended, and its readings if it is training."""
-        address = self._client.get_address()
-        nodes = list_nodes(address, filters=[("state", "=", "ALIVE")], limit=10_000)
-        found: list[tuple[str, str, dict[str, Any] | None]] = []
-        for job in sorted(self._client.list_jobs(), key=lambda job: job.start_time or 0):
-            if not job.status.is_terminal():
-                host = job.driver_info and job.driver_info.node_ip_address
-                hosts = [node.node_id for node in nodes if node.node_ip == host]
-                values = _read(address, hosts, STATUS_FILE.format(job.job_id))
-                found.append((job.submission_id or str(job.job_id), job.entrypoint, values))
-        return found
+        jobs = sorted(self._client.list_jobs(), key=lambda job: job.start_time or 0)
+        running = [job for job in jobs if not job.status.is_terminal()]
+        return [(job.submission_id or str(job.job_id), job.entrypoint, self._readings(job)) for job in running]
+
+    def _readings(self, job: Any) -> dict[str, Any] | None:
+        # Ray's own functions for logs need the GCS's port as well as the dashboard's.
+        def logs(path: str, **query: str) -> Any:
+            reply = self._client._do_request("GET", f"/api/v0/logs{path}", params=node | query)
+            reply.raise_for_status()
+            return reply.json()
+
+        if not job.driver_info:
+            return None
+        node = {"node_id": job.driver_node_id} if job.driver_node_id else {"node_ip": job.driver_info.node_ip_address}
+        file = STATUS_FILE.format(job.job_id)
+        return logs("/file", filename=file) if any(logs("", glob=file)["data"]["result"].values()) else None
 
     def _installed(self) -> dict[str, str | None]:
         """The head's packages, which a short job lists."""
@@ -157,10 +162,3 @@ class _Output:
             self._show(text[max(0, self._shown - seen) :])
             seen += len(text)
             self._shown = max(self._shown, seen)
-
-
-def _read(address: str, nodes: Sequence[str], file: str) -> dict[str, Any] | None:
-    for node in nodes:
-        if any(list_logs(address, node_id=node, glob_filter=file).values()):
-            return json.loads("".join(get_log(address, node_id=node, filename=file, tail=-1)))
-    return None

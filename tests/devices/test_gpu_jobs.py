@@ -36,7 +36,7 @@ runpy.run_path("tests/devices/gpu_checks.py", run_name="__main__")"""
 
 
 def test_a_job_that_needs_more_gpus_than_the_cluster_has_says_so():
-    with pytest.raises(ValueError, match=r"each of 1 trainer\(s\) needs 100 GPU\(s\).*enough for 0"):
+    with pytest.raises(ValueError, match=r"1 trainer\(s\) with 1 CPU, 100 GPU each.*room for 0 trainer"):
         on_cluster(model(), click_batches([4]), place=fluid.CUDAPlace(99))
 
 

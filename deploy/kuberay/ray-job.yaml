@@ -1,0 +1,76 @@
+# One job, on a cluster that lasts as long as it does.
+# It needs the Secret psfluid and the ReadWriteMany claim psfluid-data: see docs/operations.md.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: psfluid-train
+spec:
+  entrypoint: psfluid train --train /data/train --output /data/model --trainers 4 --pservers 2
+  shutdownAfterJobFinishes: true
+  backoffLimit: 2 # if the head is lost, a new cluster resumes from the last checkpoint
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"} # it runs the drivers alone
+      template:
+        spec:
+          securityContext: &user {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, runAsNonRoot: true}
+          volumes: &volumes
+            - {name: data, persistentVolumeClaim: {claimName: psfluid-data}}
+          containers:
+            - name: head
+              image: psfluid:0.1.0
+              resources:
+                limits: {cpu: "2", memory: 8Gi}
+              volumeMounts: &mounts
+                - {name: data, mountPath: /data}
+                - {name: data, mountPath: /scratch, subPath: .scratch}
+              env: &env
+                - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: psfluid, key: token}}}
+                - {name: TMPDIR, value: /scratch} # a job's temporary files must reach every node,
+                - {name: RAY_TMPDIR, value: /tmp} # but Ray's are each node's own
+    workerGroupSpecs:
+      - groupName: servers
+        replicas: 2
+        rayStartParams:
+          resources: '"{\"psfluid_server\": 2}"'
+        template:
+          spec:
+            securityContext: *user
+            volumes: *volumes
+            topologySpreadConstraints:
+              - maxSkew: 1
+                topologyKey: kubernetes.io/hostname
+                whenUnsatisfiable: ScheduleAnyway
+                labelSelector: {matchLabels: {ray.io/group: servers}}
+            containers:
+              - name: server
+                image: psfluid:0.1.0
+                resources:
+                  limits: {cpu: "2", memory: 16Gi}
+                volumeMounts: *mounts
+                env: *env
+      - groupName: trainers
+        replicas: 2
+        rayStartParams:
+          resources: '"{\"psfluid_trainer\": 2}"'
+        template:
+          spec:
+            securityContext: *user
+            volumes: *volumes
+            containers:
+              - name: trainer
+                image: psfluid:0.1.0
+                resources:
+                  limits: {cpu: "2", memory: 4Gi}
+                volumeMounts: *mounts
+                env: *env
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      securityContext: *user
+      containers:
+        - name: submitter
+          image: psfluid:0.1.0
+          env:
+            - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: psfluid, key: token}}}
