@@ -9,7 +9,7 @@ from psfluid.api.initializer import Constant
 from psfluid.api.layer import create_state, emit
 from psfluid.api.layers.schedules import named_number
 from psfluid.api.minimizing import fractions
-from psfluid.api.program import Program, default_main_program, program_guard
+from psfluid.api.program import Program, default_main_program, device_guard, program_guard
 from psfluid.api.variable import Variable
 from psfluid.ir.program import Role, VarDesc
 from psfluid.ir.types import Kind
@@ -31,10 +31,7 @@ class ExponentialMovingAverage:
             )
         self._decay = named_number("scheduled_ema_decay_rate", decay, "float32")
         self._count = named_number("@EMA_STEP_COUNTER@", 0, "int64")
-        self._averages = [
-            (p, create_state(unique_name.generate(f"{name or ''}{p.name}_ema"), p.shape, p.dtype, Constant()))
-            for p in parameters
-        ]
+        self._averages = [(p, _zeros_beside(p, f"{name or ''}{p.name}_ema")) for p in parameters]
         self.apply_program, self.restore_program = Program(), Program()
         self._build_swaps()
 
@@ -47,7 +44,8 @@ class ExponentialMovingAverage:
                 limit = emit("fill_any_like", steps, value=self._limit)
                 emit("elementwise_min", (steps + 1) / (steps + 10), limit, out=self._decay)
             for parameter, average in self._averages:
-                emit("moving_average", parameter, self._decay, average, out=average)
+                with device_guard(parameter.desc.device):
+                    emit("moving_average", parameter, self._decay, average, out=average)
 
     @contextlib.contextmanager
     def apply(self, executor: Any, need_restore: bool = True) -> Iterator[None]:
@@ -77,6 +75,11 @@ class ExponentialMovingAverage:
         with program_guard(self.restore_program), unique_name.guard():
             for (parameter, _), backup in zip(self._averages, backups, strict=True):
                 emit("assign", _shared(parameter, backup), out=_shared(parameter))
+
+
+def _zeros_beside(parameter: Variable, name: str) -> Variable:
+    with device_guard(parameter.desc.device):
+        return create_state(unique_name.generate(name), parameter.shape, parameter.dtype, Constant())
 
 
 def _shared(like: Variable, name: str | None = None) -> Variable:

@@ -171,6 +171,15 @@ def test_parameters_and_optimizer_state_start_and_stay_on_their_layers_device():
         assert len(state) == 3 * 2 * 5 and all(where(scope, name) == f"gpu:{name[2]}" for name in state)
 
 
+def test_a_moving_average_stays_with_its_parameter():
+    loss, feed = chain(fluid.device_guard)
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    before = Counter(trained(loss, feed, StrictHost())[2])
+    fluid.optimizer.ExponentialMovingAverage(0.9).update()
+    added = Counter(trained(loss, feed, StrictHost())[2]) - before
+    assert sorted(copy[:3] for copy in added.elements()) == [("cpu", f"gpu:{i}", (1,)) for i in range(3)]  # the decay
+
+
 def test_a_hash_table_and_its_optimizer_state_stay_on_the_host():
     _, scope, _ = trained(*build(clicks, fluid.device_guard), StrictPlace())
     state = [name for name in scope.local_var_names() if name.startswith("table")]
