@@ -14,6 +14,7 @@ from psfluid.passes.split import PEERS
 from psfluid.ps.client import Answer, Client, Dial
 from psfluid.ps.job import Job
 from psfluid.ps.message import Disconnected, Message, TrainerGone
+from psfluid.ps.phases import COMPUTING, EXCHANGING, Stopwatch
 from psfluid.ps.prefetch import Prefetch
 from psfluid.ps.protocol import SIDE_LINE, VECTOR
 from psfluid.ps.remote import RemoteTable
@@ -46,6 +47,7 @@ class Worker:
         self._prefetch = Prefetch(self.split.trainer, self.split.tables)
         self._runners: dict[tuple, Runner] = {}
         self._pushes = 0
+        self.stopwatch = Stopwatch()
         self._results: dict[str, Any] = {}
         self._tables = {name: RemoteTable(self._side, name) for name in self.split.tables}
         for name, value in {**self._tables, PEERS: self._join}.items():
@@ -116,7 +118,12 @@ class Worker:
 
     def _trade(self, kind: str, upcoming: Sequence[Feed], served: Sequence[str], **request: Any) -> None:
         wanted = self._wanted(upcoming)
+        if kind == "push":
+            self.stopwatch.lap(COMPUTING)
+            request["numbers"] |= self.stopwatch.take()
         answer = self._client.ask(kind, want={name: ids.ids for name, ids in wanted.items()}, **request)
+        if kind == "push":
+            self.stopwatch.lap(EXCHANGING)
         # Only the replies to pushes tell all trainers the same at the same step.
         self.paused = kind == "push" and "pause" in answer.replies[0].numbers
         self._server_steps = answer.replies[0].step
