@@ -1,7 +1,10 @@
 """How psfluid compiles a loop, and the two primitives that its loops share."""
 
+import functools
+import hashlib
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +24,19 @@ ir = with_numba(lambda _: importlib.import_module("llvmlite.ir"))
 
 def compiled(function: Function, **options: Any) -> Function:
     """Compile on first use, keep the code on disk, release the GIL, and divide by zero as NumPy does."""
-    return with_numba(lambda numba: numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+    def make(numba: Any) -> Any:
+        # Numba files cached code under this name. By itself it would not notice a change to a loop that this one calls.
+        function.__qualname__ += f"_{_edition()}"
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+
+    return with_numba(make)
+
+
+@functools.cache
+def _edition() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
 
 
 def inlined(function: Function, **options: Any) -> Function:
