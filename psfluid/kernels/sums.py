@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from psfluid.ir.tensors import Array
 from psfluid.kernels.device import filled
 
@@ -23,3 +25,8 @@ def summed(x: Array, axes: tuple[int, ...]) -> Array:
             out = x.reshape(rows, count) @ ones if columns == 1 else ones @ x.reshape(rows, count, columns)
             return out.reshape(before + (1,) * len(axes) + after)
     return x.sum(axes, x.dtype, keepdims=True)
+
+
+def is_finite(x: np.ndarray) -> bool:
+    """Whether a host array has no NaN or infinity. The dot product is one fast pass, but may overflow by itself."""
+    return x.dtype.kind != "f" or math.isfinite(np.vdot(x, x)) or bool(np.isfinite(x).all())

@@ -1,5 +1,6 @@
 """Arithmetic on tensors, element by element."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -39,8 +40,12 @@ def sum_to(gradient: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Undo the broadcasting of an operand that had `shape`."""
     if gradient.shape == shape:
         return gradient
-    spread = aligned(shape, gradient.ndim, axis)
-    return summed(gradient, tuple(i for i, dim in enumerate(spread) if dim != gradient.shape[i])).reshape(shape)
+    return summed(gradient, _spread_axes(shape, gradient.shape, axis)).reshape(shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _spread_axes(shape: tuple[int, ...], result: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return tuple(i for i, dim in enumerate(aligned(shape, len(result), axis)) if dim != result[i])
 
 
 def divisor(y: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from psfluid.ir.types import FLOAT64, INT64, Kind
 from psfluid.kernels.index import IdSet
+from psfluid.kernels.sums import is_finite
 from psfluid.ops.lookup import within
 from psfluid.passes.split import Merge
 from psfluid.ps.cuts import Rows
@@ -162,7 +163,7 @@ class Checker:
             raise ValueError("the loss is NaN")
         for name, always in layout.finite:
             value = tensors[name]
-            if value.nbytes <= MAX_SCANNED_BYTES and (always or numbers["weight"]) and not _is_finite(value):
+            if value.nbytes <= MAX_SCANNED_BYTES and (always or numbers["weight"]) and not is_finite(value):
                 raise ValueError(f"{name} is NaN or infinite in push {message.step}")
 
     def _check_ledgers(self, message: Message) -> None:
@@ -265,11 +266,6 @@ def _check_vector(vector: np.ndarray, like: np.ndarray | None, is_totals: bool) 
         raise ValueError(f"a vector of {vector.nbytes:,} bytes is over the limit of {MAX_VECTOR_BYTES:,}")
     if is_totals and np.isnan(vector).any():
         raise ValueError("the total of a norm is NaN")
-
-
-def _is_finite(value: np.ndarray) -> bool:
-    # The dot product is one fast pass, but may overflow on finite numbers.
-    return math.isfinite(np.vdot(value, value)) or bool(np.isfinite(value).all())
 
 
 def _unlike(name: str, dtype: np.dtype, shape: tuple, value: np.ndarray) -> ValueError:

@@ -9,10 +9,12 @@ from psfluid.ir.program import ProgramDesc
 from psfluid.ir.tensors import SelectedRows
 from psfluid.ir.text import OperatorError
 from psfluid.kernels.index import IdSet
+from psfluid.kernels.sums import is_finite
 from psfluid.ops.values import downloaded, plain
 from psfluid.passes.split import PEERS
 from psfluid.ps.client import Answer, Client, Dial
 from psfluid.ps.job import Job
+from psfluid.ps.merging import is_ignored
 from psfluid.ps.message import Disconnected, Message, TrainerGone
 from psfluid.ps.phases import COMPUTING, EXCHANGING, Stopwatch
 from psfluid.ps.prefetch import Prefetch
@@ -66,11 +68,11 @@ class Worker:
         self.steps += 1
         return values[len(names) :]
 
-    def run(self, program: ProgramDesc, feed: Feed, fetches: Sequence[str], prune: bool = False) -> list[Any]:
+    def run(self, program: ProgramDesc, feed: Feed, fetches: Sequence[str]) -> list[Any]:
         """Run any Program on the parameters that this trainer has."""
-        key = program, tuple(feed), tuple(fetches), prune
+        key = program, tuple(feed), tuple(fetches)
         if key not in self._runners:
-            self._runners[key] = Runner(program, tuple(feed), fetches, self.place, prune)
+            self._runners[key] = Runner(program, tuple(feed), fetches, self.place)
         try:
             return self._runners[key](feed, self.scope, Keys(program.random_seed, self.steps, self.rank))
         except OperatorError as error:
@@ -81,8 +83,8 @@ class Worker:
     def push(self, upcoming: Sequence[Feed] = ()) -> None:
         """Send what `compute` found, and wait for the parameters that the next batches are to use."""
         values, numbers, common = self._to_push()
-        if numbers["weight"]:
-            for name, value in values.items():
+        for name, value in values.items():
+            if not is_ignored(self.split.pushed[name], numbers["weight"]):
                 self._require_finite(name, value)
         changing = [name for name in self.split.served if name in self.split.changing]
         self._trade("push", upcoming, changing, values=values, numbers=numbers, step=self._pushes, common=common)
@@ -148,14 +150,10 @@ class Worker:
         return self._side.ask_one(0, Message("join", tensors={VECTOR: vector})).tensors[VECTOR].copy()
 
     def _require_finite(self, name: str, value: Any) -> None:
-        numbers = (value.values if isinstance(value, SelectedRows) else value).reshape(-1)
-        with np.errstate(all="ignore"):  # the dot product is one fast pass, but may overflow on finite numbers
-            if numbers.dtype.kind == "f" and not np.isfinite(numbers @ numbers) and not np.isfinite(numbers).all():
-                what = (
-                    f"the gradient of {source}" if (source := self.split.trainer.main.vars[name].gradient_of) else name
-                )
-                raise FloatingPointError(
-                    f"{what} is NaN or infinite at step {self.steps_before + self._server_steps + 1} of the job, in "
-                    f"batch {self.steps} of trainer {self.rank}, and was not sent: check the data, or lower the "
-                    "learning rate"
-                )
+        if not is_finite(value.values if isinstance(value, SelectedRows) else value):
+            what = f"the gradient of {source}" if (source := self.split.trainer.main.vars[name].gradient_of) else name
+            raise FloatingPointError(
+                f"{what} is NaN or infinite at step {self.steps_before + self._server_steps + 1} of the job, in "
+                f"batch {self.steps} of trainer {self.rank}, and was not sent: check the data, or lower the "
+                "learning rate"
+            )
