@@ -100,7 +100,8 @@ def test_a_job_outlives_a_servers_container_and_equals_a_local_run(compose, tmp_
     (folder / "hold").touch()
     with submitted("--", "python", "job.py", "/data/job", "pservers=2", env=compose.env) as job:
         eventually((folder / "held").exists, job)
-        assert len(servers := compose.running("server", "ParameterServer")) == 2
+        servers = compose.running("server", "ParameterServer")
+        assert len(servers) == 2
         trainers = {(folder / f"trainer-{rank}").read_text() for rank in range(2)}
         assert trainers <= {container[:12] for container in compose.containers("trainer")}
         with started(sys.executable, "-m", "psfluid", "status", env=compose.env) as status:
