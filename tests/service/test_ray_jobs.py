@@ -182,6 +182,7 @@ from psfluid.data.generate import generate_click_log
 from psfluid.data.inference import infer_encoding
 from psfluid.data.source import FileSource
 
+here = os.path.abspath("here")  # early: both nodes unpack the upload at one path, which may replace this folder
 ray.init()
 loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 1]), 1))
 fluid.optimizer.SGD(0.1).minimize(loss)
@@ -192,7 +193,7 @@ def refusal(data=lambda *_: [], **options):
     except (ValueError, OSError) as error:
         print("refused:", error)
 
-refusal(checkpoint_dir="here")
+refusal(checkpoint_dir=here)
 refusal(trainers=5, pservers=2)
 generate_click_log(log := f"{sys.argv[1]}/log.tsv", 100)
 source = FileSource(log, infer_encoding(log), 10)
