@@ -1,11 +1,14 @@
 """`fluid.layers`: functions that add operators to the default Program."""
 
 from psfluid.api.clip import clip_by_norm as clip_by_norm
+from psfluid.api.layers.activations import *
 from psfluid.api.layers.cells import *
 from psfluid.api.layers.control import *
 from psfluid.api.layers.decoding import *
 from psfluid.api.layers.dense import *
+from psfluid.api.layers.indexing import *
 from psfluid.api.layers.inputs import *
+from psfluid.api.layers.layout import *
 from psfluid.api.layers.losses import *
 from psfluid.api.layers.math import *
 from psfluid.api.layers.measures import *
@@ -21,6 +24,3 @@ from psfluid.api.layers.step_blocks import *
 from psfluid.api.layers.tagging import *
 from psfluid.api.layers.tensor_arrays import *
 from psfluid.api.layers.tensors import *
-from psfluid.api.layers.activations import *
-from psfluid.api.layers.indexing import *
-from psfluid.api.layers.layout import *
