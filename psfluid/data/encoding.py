@@ -17,6 +17,7 @@ from psfluid.data.errors import DataError
 from psfluid.data.feeds import Feed, join
 from psfluid.data.hashing import salt
 from psfluid.data.layout import TASKS, Layout, folded, locate
+from psfluid.data.memory import TABLE, as_table
 from psfluid.ir.tensors import LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
@@ -24,8 +25,6 @@ from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
 VERSION = 2
 """Saved models are keyed by the ids that an encoding gives: raise this whenever any of them would change."""
 KINDS = ("numeric", "categorical", "list", "label", "weight", "ignored")
-TABLE = "the table"
-"""What an error calls rows that come from no file."""
 
 _SLICE_ROWS = 1 << 14
 _NEEDS = {
@@ -117,8 +116,8 @@ class Encoding:
         return tuple(column.name for column in self.columns if column.kind != "ignored")
 
     def encode(self, table: Any) -> Feed:
-        """The feeds of an Arrow table or batch, or of whatever `pyarrow.table` takes. Its label may be absent."""
-        table = table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
+        """The feeds of an Arrow table or batch, a DataFrame or a dict of lists. Its label may be absent."""
+        table = as_table(table, self.needed)
         plan = _plan(self, table.schema)
         if any(folded(label.name) not in plan.places for label in self.of_kind("label")):
             return self.features.encode(table)

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from psfluid.data import cells
-from psfluid.data.encoding import TABLE, Column, Encoding
+from psfluid.data.encoding import Column, Encoding
 from psfluid.data.errors import DataError
 from psfluid.data.files import open_file, spread
 from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded, listed, locate
+from psfluid.data.memory import TABLE, as_table, is_in_memory
 from psfluid.data.sniffing import LABELS
 from psfluid.data.storage import find_files
 
@@ -51,8 +52,8 @@ def infer_encoding(
     `columns` names the columns of files that have no header.
     """
     layout = Layout(format, _names(columns), (label,) if label else ())
-    if isinstance(data, dict) or hasattr(data, "__arrow_c_stream__"):
-        table = pa.table(data)
+    if is_in_memory(data):
+        table = pa.table(as_table(data))
         path, tables, has_pairs = (
             TABLE,
             [table.take(spread(range(len(table)), SAMPLE_ROWS) or pa.array([], "int8"))],
