@@ -9,7 +9,6 @@ import copy
 import hashlib
 import os
 import warnings
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -111,7 +110,7 @@ class FileSource:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of what decides the batches: the files' names, sizes, starts and splits, and the settings."""
+        """A digest of what decides the batches: the files' names, bytes and splits, and the settings."""
         settings = self._identities, self.encoding.to_json(), self.batch_size, self.shuffle, self.seed, self._band
         return hashlib.sha256(repr(settings).encode() + self._bounds.tobytes() + self._bad.tobytes()).hexdigest()
 
@@ -260,7 +259,7 @@ def _each(function: Callable, items: Sequence) -> list:
 
 
 def _identity(file: Stored) -> tuple[str, int, int]:
-    return os.path.basename(file.path), file.size, zlib.crc32(file.head())
+    return os.path.basename(file.path), file.size, file.checksum()
 
 
 def _check_batch_size(batch_size: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _URI = re.compile(r"(\w+://[^/]*)/?(.*?)(\?\w+=.*)?", re.DOTALL)
 _NOT_DATA = re.compile(r"(^|/)([._]|README[^/]*$)|\.(proto|crc|md)$")
+_OF_A_RUN = re.compile(r"/((psfluid|metrics)\.json$|report\.html$|(data-[0-9a-f]{16}|checkpoints|tensorboard)(?=/))")
+_MARKS_OF_A_RUN = ("psfluid.json", "checkpoints/psfluid-run.json")
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
@@ -53,6 +56,14 @@ class Stored:
         with self.open() as file:
             return file.read(4096)
 
+    def checksum(self) -> int:
+        """The CRC-32 of all the bytes."""
+        crc = 0
+        with self.open() as file:
+            while block := file.read_buffer(1 << 21):
+                crc = zlib.crc32(block, crc)
+        return crc
+
     def compression(self) -> str | None:
         """The codec, told by content."""
         head = self.head()
@@ -71,7 +82,8 @@ class Stored:
 def find_files(paths: Paths) -> list[Stored]:
     """The files that some files, folders, globs and URIs stand for, in the order given and then by name.
 
-    Within a folder or a glob, empty files are passed over; within a folder, so are hidden files, markers and notes.
+    Within a folder or a glob, empty files and what `psfluid train` wrote are passed over;
+    within a folder, so are hidden files, markers and notes.
     """
     found = []
     for path in (os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)):
@@ -92,9 +104,16 @@ def _local(path: str) -> list[Stored]:
             inside = sorted(glob.glob("**", root_dir=match, recursive=True)) if os.path.isdir(match) else None
             names += [match] if inside is None else [os.path.join(match, n) for n in inside if not _NOT_DATA.search(n)]
         names = [name for name in dict.fromkeys(names) if not os.path.isdir(name) and os.path.getsize(name)]
+        names = [name for name in names if not _is_of_a_run(os.path.abspath(name))]
         if not names:
             raise DataError(path, "the folder holds no data" if os.path.isdir(path) else "there is no such file")
     return [Stored(name, "", os.path.abspath(name), os.path.getsize(name)) for name in names]
+
+
+def _is_of_a_run(path: str) -> bool:
+    """Whether a file is part of a model or its checkpoints, which may well be kept among the logs."""
+    folders = (path[: found.start()] for found in _OF_A_RUN.finditer(path))
+    return any(os.path.exists(f"{folder}/{mark}") for folder in folders for mark in _MARKS_OF_A_RUN)
 
 
 def _remote(origin: str, pattern: str, options: str) -> list[Stored]:

@@ -186,6 +186,13 @@ def test_skipped_rows_are_counted_and_keep_positions_exact(tmp_path, name):
     assert numbers([feed]) == list(range(5000))
 
 
+def test_the_fingerprint_covers_the_last_byte(tmp_path):
+    prints = {
+        FileSource(save(tmp_path / "a", [1] * 4999 + [last], range(5000)), ENCODING, 8).fingerprint for last in (0, 1)
+    }
+    assert len(prints) == 2
+
+
 def test_the_fingerprint_follows_files_and_settings_but_not_their_folder(tmp_path):
     path = save(tmp_path / "a", [1] * 50, range(50))
     source = FileSource(path, ENCODING, 8)
