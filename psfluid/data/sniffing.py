@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
+from psfluid.data.cells import numbers
 from psfluid.data.dialects import DELIMITERS, Delimited, Dialect, LibSvm, MultiSlot, split
 from psfluid.data.errors import DataError
 from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded
@@ -78,8 +80,8 @@ def _delimited(
     else:
         problem = f"there is no header: name the {width} columns with --columns, or give the --format"
         raise DataError(lines.file.name, problem, head[0][0])
-    if lines.first_line == 1:  # with no header to end it, a title is known only by its #
-        lines = replace(lines, first_line=next((n for n, c in head if len(c) == width or c[0][:1] != "#"), 1))
+    if lines.first_line == 1:
+        lines = replace(lines, first_line=_below_title(head, width))
     # A row of empty cells is a spreadsheet's blank line, unless there is no label to be missed in it.
     if {folded(name) for name in layout.optional[:1] or LABELS} & set(map(folded, names)):
         lines = replace(lines, filler=ord(delimiter))
@@ -101,6 +103,20 @@ def _header(
             words = not any(map(_NUMBER.fullmatch, filled)) or set(LABELS) & set(map(folded, filled))
             return (line, cells) if words else None
     return None
+
+
+def _below_title(head: list[tuple[int, list[str]]], width: int) -> int:
+    """With no header to end it, a title is known by its #, or as words alone in their row above a column of numbers."""
+    firsts = numbers(pa.array([cells[0] for _, cells in head], pa.string()))
+    are_numbers, titled = width > 2 and _most((~np.isinf(firsts)).tolist()), False
+    for (line, cells), first in zip(head, firsts, strict=True):
+        if len(cells) != width and cells[0].startswith("#"):
+            continue
+        is_title = np.isinf(first) and " " in cells[0].strip()  # one word may be an id
+        if not are_numbers or "".join(cells[1:]).strip() or not (is_title or (titled and not cells[0].strip())):
+            return line
+        titled = True
+    return 1
 
 
 def _is_criteo(cells: list[str]) -> bool:

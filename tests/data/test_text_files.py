@@ -220,3 +220,14 @@ def test_real_criteo_agrees_with_plain_python(shared, read):
     pairs = [set(zip(rows[:, 14 + at].tolist(), feed["ids"][:, 13 + at].tolist(), strict=True)) for at in range(26)]
     values = sum(len(set(column.tolist())) for column in rows[:, 14:].T)
     assert sum(map(len, pairs)) == values == len(np.unique(feed["ids"][:, 13:]))
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("padded", [True, False])
+def test_a_title_above_a_file_with_no_header_is_no_row(tmp_path, labelled, padded):
+    generate_click_log(clean := tmp_path / "clean.tsv", 20)
+    encoding = infer_encoding(clean).features
+    rows = [line if labelled else line[2:] for line in clean.read_text().splitlines(keepends=True)]
+    end = "\t" * rows[0].count("\t") * padded + "\n"
+    (titled := tmp_path / "titled.tsv").write_text("".join(["Clicks of May", end, end, *rows]))
+    np.testing.assert_equal(list(stream(titled, encoding, 100)), list(stream(clean, encoding, 100)))
