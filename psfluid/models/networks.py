@@ -1,7 +1,9 @@
 """The ready models. Each returns `[rows, 1]`: a row's log odds less the mean's, or its standardized target."""
 
 import runpy
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from psfluid.api import layers
@@ -75,10 +77,25 @@ def file_of(model: str) -> Path | None:
 def network_named(model: str) -> Network:
     """A ready model, or the function that `file.py:function` names. Its file is run to find it."""
     file, name = file_of(model), model.rpartition(":")[2]
-    function = (runpy.run_path(str(file)) if file else NETWORKS).get(name)
+    if not file:
+        return NETWORKS[name]
+    file.stat()  # a missing file is no fault of its code
+    with _blamed_on(file):
+        function = runpy.run_path(str(file)).get(name)
     if not callable(function):
         raise ValueError(f"{file} has no function {name!r}")
-    return function
+    return _blamed_on(file)(function)
+
+
+@contextmanager
+def _blamed_on(file: Path) -> Iterator[None]:
+    """Turn whatever a user's code raises into one message, which names the last line that it reached in `file`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        place = f"{file}, line {lines[-1]}" if lines else file
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
 
 
 def _total(fields: Variable) -> Variable:
