@@ -1,6 +1,7 @@
 """What commands say on standard error, and how they end when something expected goes wrong."""
 
 import logging
+import re
 import signal
 import sys
 import warnings
@@ -9,10 +10,12 @@ from contextlib import contextmanager
 
 import typer
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def say(text: str) -> None:
-    """Print a line that is not a result. It is never read as markup, so paths and cells stay as they are."""
-    print(text, file=sys.stderr, flush=True)
+    """Print a line that is not a result. Paths and cells in it are read neither as markup nor as a terminal's codes."""
+    print(_CONTROLS.sub(lambda found: repr(found[0])[1:-1], text), file=sys.stderr, flush=True)
 
 
 class _Saying(logging.Handler):
