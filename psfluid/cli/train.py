@@ -92,7 +92,7 @@ def train(
     """Train a model on your logs, measure it and save it. The same command resumes a run that was cut off."""
     with plain_errors(), notes(), ExitStack() as stack:
         from psfluid.data.generate import generate_click_log
-        from psfluid.models.output import REPORT
+        from psfluid.models.output import REPORT, AlreadyTrainedError
         from psfluid.models.training import train_model
 
         chosen = {field.name: context.params[field.name] for field in fields(Settings)}
@@ -108,7 +108,11 @@ def train(
             generate_click_log(files[0], GENERATED_ROWS, seed)
             generate_click_log(sample, SAMPLE_ROWS, seed + 1)
         say(f"Training {model} in {mode} mode {'in this process' if local else 'on Ray'}: {trainers=}, {pservers=}")
-        trained = train_model(files, output, settings, eval_files=eval_files, overwrite=overwrite, progress=True)
+        try:
+            trained = train_model(files, output, settings, eval_files=eval_files, overwrite=overwrite, progress=True)
+        except AlreadyTrainedError as done:
+            print(f"Already done: {done}")
+            return
         if sample and not kept_sample.exists():
             move(sample, kept_sample)
         run, to_score = trained.summary, [str(kept_sample)] if sample else eval_files or files

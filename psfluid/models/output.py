@@ -1,6 +1,7 @@
 """A run's folder. Until the run succeeds it changes only `checkpoints/`, which records whose they are."""
 
 import fcntl
+import hashlib
 import json
 import logging
 import os
@@ -27,6 +28,15 @@ _RESULTS = (MANIFEST, METRICS, REPORT)
 _log = logging.getLogger(__name__)
 
 
+class AlreadyTrainedError(FileExistsError):
+    """The folder holds the finished results of this very run."""
+
+
+def digest(identity: Mapping[str, Any]) -> str:
+    """What metrics.json keeps of a run's identity, which may have credentials in it."""
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
 class Output:
     """A folder that this run has to itself."""
 
@@ -38,7 +48,7 @@ class Output:
         self._is_own = False  # whether what is in `checkpoints/` is this run's
 
     def refuse_if_taken(self) -> None:
-        """Raise unless the folder is free, or may be replaced, or may hold this very run, unfinished."""
+        """Raise unless the folder is free, or may be replaced, or may hold this very run."""
         run = self._unfinished()
         if (
             run is None
@@ -47,7 +57,7 @@ class Output:
         ):
             raise FileExistsError(f"{self._work} was not made by `psfluid train`: move it, or choose another output")
         # Results beside a run that found none are its own: it was killed as it wrote them.
-        if not self._overwrite and (run is None or run["replaces"]):
+        if not self._overwrite and (run is None or run["replaces"]) and not self._finished():
             check_writable(self.directory)
             if taken := self._results():
                 raise FileExistsError(f"{taken[0]} exists: choose another directory, or overwrite it")
@@ -55,6 +65,8 @@ class Output:
     def begin(self, identity: Mapping[str, Any]) -> None:
         """Go on with the checkpoints of a run with this identity, or else start anew."""
         run = self._unfinished()
+        if not self._overwrite and self._finished() == digest(identity):
+            raise AlreadyTrainedError(f"{self.directory} already holds the model that these data and settings give")
         if run and self._has_checkpoints(run["identity"].get("checkpoint_dir")):
             differences = ", ".join(name for name, value in identity.items() if run["identity"].get(name) != value)
             if not differences:
@@ -98,6 +110,13 @@ class Output:
 
     def _results(self) -> list[Path]:
         return [self.directory / name for name in _RESULTS if os.path.lexists(self.directory / name)]
+
+    def _finished(self) -> str | None:
+        """The digest of the run whose results are all here, unless another has begun to replace them."""
+        if self._unfinished() is None and len(self._results()) == len(_RESULTS):
+            with suppress(OSError, ValueError, AttributeError):  # a stranger's file
+                return json.loads((self.directory / METRICS).read_bytes()).get("fingerprint")
+        return None
 
     def _unfinished(self) -> dict[str, Any] | None:
         record = self._work / _RUN

@@ -22,11 +22,12 @@ from psfluid.models.files import as_json
 from psfluid.models.history import History
 from psfluid.models.model import Model
 from psfluid.models.networks import file_of
-from psfluid.models.output import METRICS, REPORT, claimed
+from psfluid.models.output import METRICS, REPORT, claimed, digest
 from psfluid.models.programs import Programs, build
 from psfluid.models.report import render
 from psfluid.models.settings import MAX_EPOCHS, Settings
 from psfluid.models.summary import summarize
+from psfluid.ps.store import Stored
 from psfluid.runtime.place import CPUPlace
 from psfluid.runtime.scope import Scope
 from psfluid.tables.table import Table
@@ -62,12 +63,14 @@ def train_model(
     """Train on `files`, measure on `eval_files` or else on a held-out slice, and save the results in `output`.
 
     A run that fails or is interrupted leaves at most its checkpoints there, from which the same call goes on.
+    If that call has already succeeded, it raises AlreadyTrainedError, unless it may `overwrite`.
     """
     settings = settings or Settings()
     with claimed(output, overwrite, settings.checkpoint_dir) as folder, ExitStack() as stack:
         data, scope = Data(files, eval_files, settings), Scope()
         programs = build(settings, data.encoding, data.sizes)
-        folder.begin(_identity(settings, data))
+        identity = _identity(settings, data)
+        folder.begin(identity)
         history = History(folder.live_events, every=math.ceil(settings.steps_for(data.train.rows) / 100))
         stack.enter_context(closing(history))
         show = progress if callable(progress) else stack.enter_context(progress_bar()) if progress else lambda _: None
@@ -93,7 +96,7 @@ def train_model(
         evaluation = model.evaluate_feeds(data.unseen(0, 1, 0) if data.unseen else ())
         if not np.isfinite(evaluation.metrics.get("mean_score") or model.score(next(data.train(0, 1, 0)))).all():
             raise FloatingPointError("the model's scores are not finite, so it was not saved: lower the learning rate")
-        summary = summarize(settings, data, result, history, model, evaluation)
+        summary = summarize(settings, data, result, history, model, evaluation) | {"fingerprint": digest(identity)}
         folder.finish(model, {METRICS: as_json(summary), REPORT: render(summary)})
     return Trained(Model.load(output), result, evaluation, summary)
 
@@ -122,6 +125,7 @@ def _identity(settings: Settings, data: Data) -> dict[str, Any]:
             if name not in _FREE
         },
         "the model's file": file and hashlib.sha256(file.read_bytes()).hexdigest(),
+        "the warm start": settings.warm_start and [f.path for f in Stored(settings.warm_start).manifest.files()],
         "the training batches": data.train.fingerprint,
         "the evaluation rows": data.eval and data.eval.fingerprint,
     }

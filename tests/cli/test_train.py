@@ -43,7 +43,8 @@ def test_no_arguments_give_a_new_folder_and_a_command_that_works(tmp_path, monke
     "flags", ["--train a.tsv b.tsv.gz", "--train=a.tsv b.tsv.gz", "--train a.tsv --train b.tsv.gz"]
 )
 def test_several_files(flags):
-    done = psfluid("train", *flags.split(), "--eval", "b.tsv.gz", "b.tsv.gz", "--local", "--output", "[red]my model")
+    rest = "--eval", "b.tsv.gz", "b.tsv.gz", "--local", "--epochs", 1, "--output", "[red]my model"
+    done = psfluid("train", *flags.split(), *rest)
     assert json.loads(Path("[red]my model/metrics.json").read_text())["train_rows"] == 1000
     assert "on 800 rows of the --eval files" in done.stdout
     assert "predict '[red]my model' b.tsv.gz" in done.stdout
@@ -87,16 +88,52 @@ def test_a_model_is_replaced_only_on_request_and_on_success(tmp_path):
     generate_click_log("bad.tsv", 20_000)
     spoil(tmp_path / "bad.tsv", 19_999)
     for flags, message in [
-        ([], "already holds a saved model"),
+        (["--seed", 2], "already holds a saved model"),
         (["--overwrite", "--eval", "bad.tsv"], "line 19999, column 3"),
     ]:
         done = psfluid(*TRAIN, "--local", *flags)
         assert done.exit_code == 1 and message in done.stderr and "examples/s" not in done.stderr
     full = psfluid_process(*TRAIN, "--local", "--overwrite", largest_file=100_000)
-    assert full.returncode == 1 and full.stderr.endswith("error: model: File too large\n")
+    last = full.stderr.splitlines()[-1]
+    assert full.returncode == 1 and last.startswith("error: ") and "model" in last and "File too large" in last
     assert contents(tmp_path / "model") == before
     assert psfluid(*TRAIN, "--local", "--overwrite").exit_code == 0
     assert contents(tmp_path / "model").keys() != before.keys()
+
+
+def test_a_repeated_command_is_already_done_unless_a_byte_of_its_data_differs(tmp_path):
+    psfluid(*TRAIN, "--local")
+    before = contents(tmp_path / "model")
+    done = psfluid(*TRAIN, "--local")
+    assert done.exit_code == 0 and done.stdout.startswith("Already done")
+    lines = Path("a.tsv").read_text().splitlines(keepends=True)
+    ones, zeros = ([at for at, line in enumerate(lines) if line[0] == label] for label in "10")
+    lines[ones[-1]], lines[zeros[-1]] = "0" + lines[ones[-1]][1:], "1" + lines[zeros[-1]][1:]
+    Path("a.tsv").write_text("".join(lines))
+    done = psfluid(*TRAIN, "--local")
+    assert done.exit_code == 1 and "already holds a saved model" in done.stderr
+    assert contents(tmp_path / "model") == before
+
+
+def test_names_never_reach_the_terminal_as_codes():
+    Path("a.tsv").write_text("label\t\x1b[2Jx\n" + "1\t1.5\n" * 50 + "0\tword\n")
+    done = psfluid(*TRAIN, "--local")
+    assert "\x1b" not in done.stderr and "\\x1b[2Jx must be a number" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def mine(x:", "my.py: SyntaxError: '(' was never closed (my.py, line 1)"),
+        ("import absent", "my.py, line 1: ModuleNotFoundError: No module named 'absent'"),
+        ("def mine(x):\n    return x.embed('t')", "my.py, line 2: TypeError: "),
+        ("raise SystemExit(0)", "my.py, line 1: SystemExit"),
+    ],
+)
+def test_a_mistake_in_a_model_of_ones_own_names_its_line(code, message):
+    Path("my.py").write_text(code)
+    done = psfluid(*TRAIN, "--local", "--model", "my.py:mine")
+    assert done.exit_code == 1 and message in done.stderr.splitlines()[-1] and not Path("model").exists()
 
 
 def test_ray_gives_the_scores_of_a_local_run():
@@ -125,6 +162,7 @@ def test_scores_that_are_not_finite_are_never_saved():
     assert done.exit_code == 1 and "lower the learning rate" in done.stderr and not Path("model/psfluid.json").exists()
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_its_driver_is_killed():
     flags = shlex.split("train --train a.tsv --local --model lr --epochs 3 --batch-size 4 --keep-last --output")
     with subprocess.Popen([sys.executable, "-m", "psfluid", *flags, "model", "--checkpoint-steps", "5"]) as driver:

@@ -94,6 +94,27 @@ def test_a_strangers_files_are_left_alone(log, name):
     assert contents(log.parent / "model") == {mine: b"mine"}
 
 
+@pytest.mark.parametrize("folder", [".", "my [model]"])
+def test_an_output_among_the_logs_is_not_read_as_data(log, folder):
+    logs = log.parent / "logs"
+    (logs / folder / "data-2024").mkdir(parents=True)
+    log.rename(logs / folder / "data-2024/a.tsv")
+    cut_off(logs, folder=logs / folder)
+    trained = run(logs, folder=logs / folder)
+    assert len(trained.model.predict(logs)) == len(trained.model.predict(f"{logs}/**/*.*")) == 1000
+    with pytest.raises(output.AlreadyTrainedError):
+        run(logs, folder=logs / folder)
+
+
+def test_a_run_is_not_done_if_its_warm_start_has_changed(log):
+    start = str(log.parent / "start")
+    run(log, folder=start, epochs=1)
+    run(log, warm_start=start, epochs=1)
+    run(log, folder=start, epochs=2, overwrite=True)
+    with pytest.raises(FileExistsError, match="already holds a saved model"):
+        run(log, warm_start=start, epochs=1)
+
+
 def test_two_runs_cannot_share_a_folder(log):
     def intrude(progress):
         with pytest.raises(BlockingIOError, match="another run is using"):
