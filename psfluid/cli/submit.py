@@ -15,6 +15,7 @@ DASHBOARD = "http://127.0.0.1:8265"
 Address = Annotated[str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Ray's dashboard.")]
 
 _OUTPUTS = ("--output", "--checkpoint-dir")
+_HIDDEN = ".?*"  # such as .env and .ssh, which hold secrets. With no ?, it would match the folder itself.
 
 
 def submit(
@@ -35,17 +36,18 @@ def submit(
 ) -> None:
     """Run a command on a Ray cluster, show its output and end with its exit status. Ctrl-C stops it."""
     with plain_errors(), notes():
+        excludes = []
         if cd is None:
             require_lasting_outputs(command)
             if working_dir is None and (named := next(named_here(command), None)):
-                say(f"Uploading {Path.cwd()}, which holds {named}")
-                working_dir = Path.cwd()
+                say(f"Uploading {Path.cwd()}, which holds {named}, less its hidden files")
+                working_dir, excludes = Path.cwd(), [_HIDDEN]
         elif working_dir or not os.path.isabs(cd):
             raise ValueError("--cd takes an absolute path on the cluster, and does not go with --working-dir")
         from psfluid.cluster.jobs import jobs_api
 
         with jobs_api(address) as jobs:
-            status = jobs.run(command, working_dir, cd, lambda text: print(text, end="", flush=True))
+            status = jobs.run(command, working_dir, excludes, cd, lambda text: print(text, end="", flush=True))
     raise typer.Exit(status)
 
 
@@ -53,11 +55,14 @@ def require_lasting_outputs(command: Sequence[str]) -> None:
     """Refuse a command that would write its results into the job's own folder."""
     outputs = {flag: value for flag, value in _arguments(command) if flag in _OUTPUTS}
     remedy = "Give an absolute path on a disk that the nodes share, or name such a folder with --cd"
+    own = next((word for before, word in _arguments(command) if os.path.basename(before) == "psfluid"), None)
     for flag, path in outputs.items():
-        if not (os.path.isabs(path) or "://" in path or path == "-"):
+        # To psfluid's other outputs, a dash and an address are relative paths like any other.
+        is_printed = path == "-" and own not in ("train", "export")
+        is_remote = "://" in path and (flag != "--output" or own not in ("train", "export", "predict"))
+        if not (os.path.isabs(path) or is_printed or is_remote):
             raise ValueError(f"{flag} {path} is in the job's own folder, and would vanish with the job. {remedy}")
-    words = list(command[2:] if command[1:2] == ["-m"] else command)
-    if words[:2] == ["psfluid", "train"] and "--output" not in outputs and "--help" not in words:
+    if own == "train" and "--output" not in outputs and "--help" not in command:
         raise ValueError(f"with no --output, the model would vanish with the job. {remedy}")
 
 

@@ -78,8 +78,15 @@ class Jobs:
     def __init__(self, client: JobSubmissionClient) -> None:
         self._client = client
 
-    def run(self, command: Sequence[str], upload: Path | None, folder: str | None, show: Callable[[str], None]) -> int:
-        """Run `command` in a copy of `upload`, or in the cluster's `folder`, and return its exit status.
+    def run(
+        self,
+        command: Sequence[str],
+        upload: Path | None,
+        excludes: Sequence[str],
+        folder: str | None,
+        show: Callable[[str], None],
+    ) -> int:
+        """Run `command` in a copy of `upload` less `excludes`, or in the cluster's `folder`. Return its exit status.
 
         `show` gets its output as it comes. A KeyboardInterrupt stops the job, and is raised once that has ended.
         """
@@ -90,6 +97,7 @@ class Jobs:
         runtime_env["env_vars"] = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         if upload:
             runtime_env["working_dir"] = str(upload)
+            runtime_env["excludes"] = [*runtime_env.get("excludes", ()), *excludes]
         words = ["python", "-m", *command] if command[0] == "psfluid" else command  # a shipped one has no script
         entrypoint = (f"cd {shlex.quote(folder)} && " if folder else "") + f"exec {shlex.join(words)}"
         job, output = f"psfluid-{secrets.token_hex(4)}", _Output(show)
