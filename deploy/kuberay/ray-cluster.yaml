@@ -7,7 +7,9 @@ metadata:
 spec:
   rayVersion: "2.61.0"
   headGroupSpec:
-    rayStartParams: {num-cpus: "0"} # it runs the drivers alone
+    rayStartParams:
+      num-cpus: "0" # it runs the drivers alone
+      resources: '"{\"TPU\": 0}"' # or Ray would ask Google about any device like one
     template:
       spec:
         securityContext: &user {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, runAsNonRoot: true}
@@ -29,7 +31,7 @@ spec:
     - groupName: servers
       replicas: 2
       rayStartParams:
-        resources: '"{\"psfluid_server\": 2}"'
+        resources: '"{\"psfluid_server\": 2, \"TPU\": 0}"'
       template:
         spec:
           securityContext: *user
@@ -49,7 +51,7 @@ spec:
     - groupName: trainers
       replicas: 2
       rayStartParams:
-        resources: '"{\"psfluid_trainer\": 2}"'
+        resources: '"{\"psfluid_trainer\": 2, \"TPU\": 0}"'
       template:
         spec:
           securityContext: *user
@@ -64,7 +66,7 @@ spec:
     - groupName: gpu-trainers # raise replicas to the number of --device gpu trainers
       replicas: 0
       rayStartParams:
-        resources: '"{\"psfluid_trainer\": 1}"'
+        resources: '"{\"psfluid_trainer\": 1, \"TPU\": 0}"'
       template:
         spec:
           securityContext: *user

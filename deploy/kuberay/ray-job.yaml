@@ -11,7 +11,9 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     headGroupSpec:
-      rayStartParams: {num-cpus: "0"} # it runs the drivers alone
+      rayStartParams:
+        num-cpus: "0" # it runs the drivers alone
+        resources: '"{\"TPU\": 0}"' # or Ray would ask Google about any device like one
       template:
         spec:
           securityContext: &user {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, runAsNonRoot: true}
@@ -33,7 +35,7 @@ spec:
       - groupName: servers
         replicas: 2
         rayStartParams:
-          resources: '"{\"psfluid_server\": 2}"'
+          resources: '"{\"psfluid_server\": 2, \"TPU\": 0}"'
         template:
           spec:
             securityContext: *user
@@ -53,7 +55,7 @@ spec:
       - groupName: trainers
         replicas: 2
         rayStartParams:
-          resources: '"{\"psfluid_trainer\": 2}"'
+          resources: '"{\"psfluid_trainer\": 2, \"TPU\": 0}"'
         template:
           spec:
             securityContext: *user

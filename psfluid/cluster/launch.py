@@ -21,7 +21,7 @@ import ray
 from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.on_ray import await_placement
 from psfluid.cluster.placement import Placement
-from psfluid.cluster.preflight import check_nodes
+from psfluid.cluster.preflight import admit
 from psfluid.cluster.ray_session import LOOPBACK, RaySession, ray_session
 from psfluid.ps.job import Shape
 
@@ -122,8 +122,7 @@ def launch(
     common = {"PYTHONUNBUFFERED": "1", "PSFLUID_TOKEN": os.environ.get("PSFLUID_TOKEN") or secrets.token_urlsafe(32)}
     with ray_session(address, trainers + pservers) as session, closing(Placement(pservers, trainers)) as placement:
         if not session.embedded:
-            check_nodes(placement)
-            placement.reserve()
+            admit(placement)
         if session.embedded and "OMP_NUM_THREADS" not in command.environment:
             common["OMP_NUM_THREADS"] = str(max(1, numba.config.NUMBA_DEFAULT_NUM_THREADS // trainers))
         role: Any = ray.remote(ScriptRole)

@@ -13,7 +13,7 @@ import ray
 from psfluid.cluster.actors import ParameterServer, Trainer, Wiring
 from psfluid.cluster.cluster import POLL_SECONDS
 from psfluid.cluster.placement import PLACEMENT_SECONDS, Placement
-from psfluid.cluster.preflight import check_nodes
+from psfluid.cluster.preflight import admit
 from psfluid.cluster.pulse import Pulse
 from psfluid.cluster.ray_session import RaySession, ray_session
 from psfluid.ir.devices import devices_of
@@ -43,8 +43,7 @@ def ray_cluster(
         closing(Placement(shape.servers, shape.trainers, gpus)) as placement,
     ):
         if not session.embedded:
-            check_nodes(placement, sources, job.checkpoint_dir)
-            placement.reserve()
+            admit(placement, sources, job.checkpoint_dir)
         cluster = RayCluster(session, placement, sources[0], place, wiring)
         try:
             yield cluster

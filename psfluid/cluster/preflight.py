@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -17,7 +17,16 @@ _UPLOADS = "/runtime_resources/working_dir_files/"  # where Ray unpacks a job's 
 _SHARE_IT = "on a disk that every node has at the same path, or at an s3:// address"
 
 
-def check_nodes(placement: Placement, sources: Iterable[Any] = (), checkpoint_dir: str = "") -> None:
+def admit(placement: Placement, sources: Sequence[Any] = (), checkpoint_dir: str = "") -> None:
+    """Check the nodes and take the job's room. If nodes join while it waits for that, check again."""
+    known = {node["NodeID"] for node in live_nodes()}
+    _check_nodes(placement, sources, checkpoint_dir)
+    placement.reserve()
+    if any(node["NodeID"] not in known for node in live_nodes()):
+        _check_nodes(placement, sources, checkpoint_dir)
+
+
+def _check_nodes(placement: Placement, sources: Sequence[Any], checkpoint_dir: str) -> None:
     """Raise an error that names a node and what it lacks. `sources` list their files on disks as `local_files`."""
     if _UPLOADS in checkpoint_dir:
         raise ValueError(

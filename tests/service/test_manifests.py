@@ -13,7 +13,7 @@ import yaml
 
 from psfluid.cli.main import app
 from psfluid.cli.submit import require_lasting_outputs
-from psfluid.cluster.placement import SERVER, TRAINER, needs_of
+from psfluid.cluster.placement import SERVER, TRAINER, misfit, needs_of
 from psfluid.version import __version__
 
 HERE = Path(__file__).parent
@@ -56,6 +56,13 @@ def test_a_manifest_is_valid_and_names_these_versions(name):
     assert images <= {f"psfluid:{__version__}", f"psfluid:{__version__}-gpu"}
 
 
+@pytest.mark.parametrize("name", ["ray-cluster", "ray-job"])
+def test_no_node_looks_for_a_tpu_which_would_ask_the_clouds_metadata(name):
+    cluster = cluster_of(manifest(name))
+    for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
+        assert node_of(group)["TPU"] == 0
+
+
 def test_a_misspelled_field_is_caught_in_either_api():
     resource = manifest("ray-cluster")
     resource["spec"]["workerGroupSpecs"][0]["replica"] = 2
@@ -74,6 +81,7 @@ def test_the_jobs_command_parses_and_fits_its_cluster():
     flags = typer.main.get_command(app).commands[command[1]].make_context(command[1], command[2:]).params
     nodes = [node_of(group) for group in cluster_of(job)["workerGroupSpecs"] for _ in range(group["replicas"])]
     servers, trainers = needs_of(flags["pservers"], flags["trainers"], 0, nodes)
+    assert misfit((servers, trainers), nodes) is None
     assert (servers.each, trainers.each) == ({"CPU": 1, SERVER: 1}, {"CPU": 1, TRAINER: 1})
 
 

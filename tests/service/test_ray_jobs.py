@@ -72,17 +72,21 @@ def cluster():
             reply = get(f"/api/v0/{what}?detail=1&limit=1000")
             return reply["data"]["result"]["result"] if reply else []
 
-        head = ["--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--temp-dir={home}"]
-        for count, own in enumerate([head, [f"--address=127.0.0.2:{port}"]], 1):
+        def add_node(**variables):
+            count = len(listed("nodes")) + 1
+            head = ["--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--temp-dir={home}"]
+            own = head if count == 1 else [f"--address=127.0.0.2:{port}"]
             own.append(f"--node-ip-address=127.0.0.{count + 1}")  # for 127.0.0.1, Ray would take the outward address
             common = [f"--num-cpus={SLOTS}", '--resources={"TPU": 0}', "--object-store-memory=80000000"]
             ports = [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
             node = stack.enter_context(
-                started(BIN / "ray", "start", "--block", *own, *common, *ports, env=env, cwd=home)
+                started(BIN / "ray", "start", "--block", *own, *common, *ports, env=env | variables, cwd=home)
             )
             stack.callback(end, node)
-            eventually(lambda count=count: len(listed("nodes")) == count, node)
-        yield SimpleNamespace(env=env, url=url, home=home, get=get, listed=listed)
+            eventually(lambda: len(listed("nodes")) == count, node)
+
+        add_node(), add_node()
+        yield SimpleNamespace(env=env, url=url, home=home, get=get, listed=listed, add_node=add_node)
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +149,7 @@ def prometheus(cluster, tmp_path):
 def test_a_running_job_fills_the_dashboard_and_status_and_saves_on_ctrl_c(cluster, prometheus, tmp_path):
     dashboard = json.loads((MONITORING / "grafana" / "dashboards" / "psfluid.json").read_text())
     queries = {panel["title"]: target["expr"] for panel in dashboard["panels"] for target in panel["targets"]}
+    assert len(queries) == sum(len(panel["targets"]) for panel in dashboard["panels"])  # none hides another
     (tmp_path / "slow").touch()
     with submitted("--", "python", JOB, tmp_path, "batches=1000000", "checkpoint_steps=50", env=cluster.env) as job:
         series = {
@@ -173,6 +178,14 @@ def test_another_psfluid_is_shipped_and_the_jobs_exit_status_comes_back(cluster,
     script = "import sys, psfluid.version as own; print('runs', own.__version__, 'in', own.__file__); sys.exit(7)"
     with submitted("--", "python", "-c", script, env=cluster.env, cwd=tmp_path) as job:
         assert re.search(r"runs 99.0 in .*/py_modules_files/", finish(job, 7))
+
+
+def test_words_reach_the_job_as_typed_and_hidden_files_stay_at_home(cluster, tmp_path):
+    (tmp_path / ".env").write_text("KEY=secret")
+    (tmp_path / "show.py").write_text("import os, sys; print('has', os.listdir(), sys.argv[1:])")
+    words = ["$HOME", "a b; echo 'c'", "`id`", ""]
+    with submitted("--", "python", "show.py", *words, env=cluster.env, cwd=tmp_path) as job:
+        assert f"has ['show.py'] {words}" in finish(job)
 
 
 REFUSALS = """
@@ -223,3 +236,18 @@ def test_a_wrong_token_is_one_plain_error(cluster):
     assert output.startswith("error: ")
     assert "token" in output
     assert "Traceback" not in output
+
+
+@pytest.mark.slow
+def test_a_cluster_that_can_grow_is_waited_for(cluster, tmp_path):
+    """It is the last test, since its nodes stay."""
+    cluster.add_node(RAY_NODE_TYPE_NAME="workers")  # as KubeRay and Ray's autoscaler start theirs
+    script = (
+        "import ray; from psfluid.cluster import placement, preflight; ray.init(); "
+        "preflight.admit(placement.Placement(2, 8)); print('has', 'room')"
+    )
+    with submitted("--", "python", "-c", script, env=cluster.env, cwd=tmp_path) as job:
+        notice = next((line for line in job.stdout if "Waiting for the cluster to add nodes" in line), "")
+        assert "room for 9 servers and trainers together, 1 too few" in notice
+        cluster.add_node(RAY_NODE_TYPE_NAME="workers")
+        assert "has room" in finish(job)

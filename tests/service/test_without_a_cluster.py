@@ -10,7 +10,7 @@ import pytest
 import psfluid as fluid
 from psfluid.cli.submit import named_here, require_lasting_outputs
 from psfluid.cluster import jobs
-from psfluid.cluster.placement import SERVER, TRAINER, needs_of
+from psfluid.cluster.placement import SERVER, TRAINER, misfit, needs_of
 from psfluid.version import __version__
 from support.commands import psfluid, psfluid_process
 from support.service import free_port
@@ -21,6 +21,11 @@ from support.service import free_port
     [
         "psfluid train",
         "python -m psfluid train --train /data/a",
+        "python -u -m psfluid train",
+        "/usr/local/bin/psfluid train",
+        "psfluid train --output -",
+        "psfluid export /data/model --output -",
+        "psfluid predict /data/model /data/a --output s3://bucket/scores.csv",
         "psfluid train --output model",
         "psfluid train --output=./model",
         "psfluid train --output /data/model --checkpoint-dir saves",
@@ -33,9 +38,16 @@ def test_an_output_that_would_vanish_is_refused(command):
     assert "would vanish with the job" in result.stderr
 
 
-@pytest.mark.parametrize("output", ["/data/model", "s3://bucket/model", "-"])
-def test_a_lasting_output_is_taken(output):
-    assert require_lasting_outputs(["psfluid", "train", "--output", output]) is None
+@pytest.mark.parametrize(
+    "command",
+    [
+        "psfluid train --output /data/model --checkpoint-dir s3://bucket/saves",
+        "psfluid predict /data/model /data/a --output -",
+        "python a.py --output s3://bucket/model",
+    ],
+)
+def test_a_lasting_output_is_taken(command):
+    assert require_lasting_outputs(command.split()) is None
 
 
 @pytest.mark.parametrize(
@@ -99,11 +111,7 @@ def test_a_job_is_refused_exactly_when_it_cannot_be_placed():
         ]
         job = rng.randint(1, 3), rng.randint(1, 3), rng.choice([0, 0, 1, 2]), nodes
         outcomes.append(fits(*job))
-        if outcomes[-1]:
-            needs_of(*job)
-        else:
-            with pytest.raises(ValueError, match="the job does not fit"):
-                needs_of(*job)
+        assert (misfit(needs_of(*job), nodes) is None) == outcomes[-1]
     assert 50 < sum(outcomes) < 450
 
 
