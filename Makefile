@@ -8,7 +8,7 @@ train: install ## Train a click model on a generated log
 	$(BIN)/psfluid train
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -87,9 +87,7 @@ class Checkpoints:
             rescue = f"There is a copy for warm_start in {_temporary_copy(trained)}"
         except (OSError, StoreError) as error:
             rescue = f"No copy could be written to the temporary folder either ({error})"
-        raise OSError(
-            f"training has ended, and its state is in the Scope, but not in a checkpoint. {self.failure}. {rescue}"
-        )
+        raise OSError(f"training has ended, but its last state is in no checkpoint. {self.failure}. {rescue}")
 
     def _require_own(self, checkpoint: Checkpoint, job: Job, epochs: int) -> None:
         where, record, state = f"the checkpoint in {checkpoint.directory}", checkpoint.record, job.split.state

@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from threadpoolctl import threadpool_limits
-
 from psfluid.kernels.jit import numba
 
 BYTES_PER_THREAD = 512 << 10
@@ -22,6 +20,8 @@ def cores() -> int:
 
 def limit_threads(loops: int, blas: int) -> None:
     """Say how many cores this process can count on, for psfluid's loops and for matrix products."""
+    from threadpoolctl import threadpool_limits
+
     global _limit
     _limit = loops
     threadpool_limits(blas)

@@ -207,7 +207,7 @@ def test_a_full_disk_or_a_kill_at_any_write_costs_no_checkpoint(tmp_path, monkey
         except OSError as error:
             failure = str(error)
         np.testing.assert_equal(state_of(loss.block.program, scope), want[1])
-        assert ("in the Scope, but not in a checkpoint" in failure) == killed.exists()
+        assert ("its last state is in no checkpoint" in failure) == killed.exists()
         monkeypatch.setattr(folders, "write_durably", write)
         if not killed.exists():
             break

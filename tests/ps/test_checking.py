@@ -11,6 +11,7 @@ from psfluid.cluster import local
 from psfluid.ps import checking
 from psfluid.ps.core import Core
 from psfluid.ps.message import Message
+from psfluid.ps.phases import LAPS
 from psfluid.ps.protocol import DRIVER, IDS, SIDE_LINE, VALUE, VECTOR, WANT
 from psfluid.ps.transport import wire
 from psfluid.tables.buckets import buckets_of
@@ -63,7 +64,7 @@ def mistakes(core, peer, message):
         yield peer, replace(message, numbers={**numbers, name: np.nan}), name
         if name != "loss":
             yield peer, replace(message, numbers={**numbers, name: -2}), name
-        if kind in ("push", "load"):
+        if kind in ("push", "load") and name not in LAPS:  # timings are optional
             yield peer, replace(message, numbers={n: v for n, v in numbers.items() if n != name}), "lacks"
     for name, tensor in tensors.items():
         variable = name.partition("/")[2] or name
