@@ -249,7 +249,7 @@ def test_the_last_save_is_tried_again_and_then_its_state_is_put_elsewhere(tmp_pa
         run(loss, clicks(), checkpoint_dir=folder)
         np.testing.assert_equal(loaded(loss, folder)[0], want)
         return
-    with pytest.raises(OSError, match=r"not in a checkpoint.*No space left.*There is none yet.*warm_start") as failure:
+    with pytest.raises(OSError, match=r"is in no checkpoint.*No space left.*There is none yet.*warm_start") as failure:
         run(loss, clicks(), checkpoint_dir=folder)
     rescued = run(loss, clicks(), epochs=0, warm_start=str(failure.value).rpartition(" in ")[2])[1]
     for parameter in loss.block.program.all_parameters():
