@@ -1,11 +1,12 @@
 """The time from a kill to the next step, and what checkpointing costs. Both run on Ray, with 2 trainers and 1 server.
 
     python benchmarks/recovery.py kill [--megabytes 100] [--repeats 3]
-    python benchmarks/recovery.py cost [--seconds 120] [--repeats 3] [--workload embed] [--folder DIR]
+    python benchmarks/recovery.py cost [--seconds 300] [--repeats 3] [--steps N] [--workload embed] [--folder DIR]
 
 `kill` sends SIGKILL to a trainer and to the server in turn. The model is a table, Adagrad's sums are as large again,
 and the clock stops when the driver sees the first step after the restart, which it looks for five times a second.
-`cost` compares the rate of training with and without checkpoint_dir, at the default spacing of checkpoints.
+`cost` compares the rate of training with and without checkpoint_dir, with a checkpoint every `--steps` steps or
+else at the default spacing.
 """
 
 import argparse
@@ -92,7 +93,7 @@ def rate(args, folder):
                 raise Enough
 
     with suppress(Enough):
-        fluid.train(loss, data, checkpoint_dir=folder, progress=watch)
+        fluid.train(loss, data, checkpoint_dir=folder, checkpoint_steps=folder and args.steps, progress=watch)
     (began, before), (ended, after) = rates[0], rates[-1]
     return (after - before) / (ended - began)
 
@@ -103,6 +104,8 @@ def report_cost(args):
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             plain, saving = rate(args, None), rate(args, folder)
             count = max(survey(folder), default=0)
+        if not count:
+            raise SystemExit(f"no checkpoint was due in {args.seconds:g} s: give more --seconds, or --steps")
         costs.append(1 - saving / plain)
         print(f"{plain:,.0f} examples/s without checkpoints, {saving:,.0f} with {count} of them: {costs[-1]:.1%}")
     print(f"checkpointing costs {statistics.median(costs):.1%} (median of {len(costs)})")
@@ -120,7 +123,8 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["kill", "cost"])
     parser.add_argument("--megabytes", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--steps", type=int, help="between checkpoints")
     parser.add_argument("--workload", choices=["embed", "ctr"], default="embed")
     parser.add_argument("--folder", help="where the checkpoints go; by default, among the temporary files")
     args = parser.parse_args()
