@@ -64,6 +64,7 @@ services:
     <<: *after-head
     profiles: [monitoring]
     image: prom/prometheus:v3.5.0
+    group_add: ["8265"] # may read the token: see services/entrypoint
     restart: unless-stopped
     volumes:
       - ./deploy/monitoring/prometheus.yml:/etc/prometheus/prometheus.yml:ro

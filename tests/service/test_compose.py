@@ -76,6 +76,15 @@ def test_only_the_dashboard_is_published_and_only_on_loopback(compose):
     assert ports.split() == ["8265/tcp", "->", f"127.0.0.1:{compose.env['PSFLUID_PORT']}"]
 
 
+def test_only_the_nodes_user_and_prometheus_can_read_the_token(compose):
+    services = json.loads(compose.docker("compose --profile monitoring config --format json"))["services"]
+    (group,) = services["prometheus"]["group_add"]
+    assert compose.docker("compose exec -T head stat -c %a /secrets /secrets/token").split() == ["2750", "640"]
+    nobody = "compose exec -T head setpriv --reuid 65534 --regid 65534"  # the user of Prometheus's image
+    assert compose.docker(f"{nobody} --clear-groups cat /secrets/token", status=1) == ""
+    assert compose.docker(f"{nobody} --groups {group} cat /secrets/token") == compose.env["RAY_AUTH_TOKEN"]
+
+
 def test_the_gpu_override_and_the_monitoring_profile_are_valid(compose):
     files = "-f docker-compose.yml -f docker-compose.gpu.yml"
     services = json.loads(compose.docker(f"compose {files} --profile monitoring config --format json"))["services"]
