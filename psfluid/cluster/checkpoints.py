@@ -11,6 +11,7 @@ from typing import Any
 from psfluid.cluster import fingerprints
 from psfluid.cluster.positions import Bookmark
 from psfluid.cluster.stopping import EarlyStopping, Evaluations
+from psfluid.cluster.uploads import require_lasting
 from psfluid.ir.program import ProgramDesc, VarDesc
 from psfluid.ir.types import Kind, VarType
 from psfluid.ps.job import Job
@@ -130,6 +131,8 @@ def checkpoints_of(
         return
     if directory == "":
         raise ValueError("checkpoint_dir is empty: give a folder, or None")
+    if directory is not None:
+        require_lasting(directory)
     with ExitStack() as stack:
         archive = Archive(directory or stack.enter_context(tempfile.TemporaryDirectory(prefix="psfluid-best-")))
         archive.claim()

@@ -13,7 +13,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from psfluid.cluster.placement import PLACEMENT_SECONDS, Placement, live_nodes
 from psfluid.version import __version__
 
-_UPLOADS = "/runtime_resources/working_dir_files/"  # where Ray unpacks a job's working_dir
 _SHARE_IT = "on a disk that every node has at the same path, or at an s3:// address"
 
 
@@ -28,11 +27,6 @@ def admit(placement: Placement, sources: Sequence[Any] = (), checkpoint_dir: str
 
 def _check_nodes(placement: Placement, sources: Sequence[Any], checkpoint_dir: str) -> None:
     """Raise an error that names a node and what it lacks. `sources` list their files on disks as `local_files`."""
-    if _UPLOADS in checkpoint_dir:
-        raise ValueError(
-            f"{checkpoint_dir} is in the job's own copy of its working folder, so the checkpoints would vanish with "
-            f"the job. Put them {_SHARE_IT}"
-        )
     files = [path for source in sources for path in getattr(source, "local_files", ())]
     faults = {path: f"cannot read {path}. Put the data {_SHARE_IT}" for path in files}
     with ExitStack() as stack:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from psfluid.cluster.uploads import require_lasting
 from psfluid.data.storage import find_files
 from psfluid.models.model import SCORE
 from psfluid.ps.store import Stored
@@ -44,6 +45,7 @@ def write_parquet(batches: pa.RecordBatchReader, file: BinaryIO) -> int:
 @contextmanager
 def output_file(path: Path, model: str, data: Sequence[str]) -> Iterator[BinaryIO]:
     """Open `path` for the results of a model on some data. It appears, or is replaced, only if the block succeeds."""
+    require_lasting(path)
     stored = Stored(model)
     inputs = [stored.folder.name(name) for name in (MANIFEST, *(file.path for file in stored.manifest.files()))]
     inputs += [file.name for file in (find_files(data) if data else ())]

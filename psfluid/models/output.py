@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from psfluid.cluster.uploads import require_lasting
 from psfluid.models.files import complete_or_absent
 from psfluid.models.model import Model
 from psfluid.ps.store import check_writable
@@ -136,6 +137,7 @@ def claimed(directory: str | os.PathLike[str], overwrite: bool, checkpoint_dir: 
     """Lock a run's folder. The folders that this makes are removed again if they stay empty."""
     if "://" in os.fspath(directory):
         raise ValueError(f"the output must be a folder on a disk, not {directory}")
+    require_lasting(directory)
     check_writable(directory, overwrite=True)
     output, work = Output(Path(directory), overwrite, checkpoint_dir), Path(directory, CHECKPOINTS)
     made = [work, *takewhile(lambda path: not path.exists(), work.parents)]

@@ -146,3 +146,22 @@ def test_export_names_the_ids_that_the_data_has():
         (["id", "embedding"], 1)
     ] * 7
     assert "it has vectors, weights" in psfluid("export", "shops", "--table", "x", "--output", "x").stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --local --train {log}",
+        "train --local --train {log} --output model",
+        "train --train {log} --output model --checkpoint-dir {lasting}/saves",
+        "train --local --train {log} --output {lasting}/model --checkpoint-dir saves",
+        "predict {model} {log} --output scores.csv",
+        "export {model} --output vectors.parquet",
+    ],
+)
+def test_nothing_is_written_to_the_folder_that_ray_removes_with_its_job(command, model, tmp_path, monkeypatch):
+    (upload := tmp_path / "session" / "runtime_resources" / "working_dir_files" / "_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(upload)
+    result = psfluid(*command.format(model=model, log=model.parent / "train.tsv", lasting=tmp_path).split())
+    assert result.exit_code == 1 and "would vanish with the job" in result.stderr
+    assert not list(upload.iterdir())
