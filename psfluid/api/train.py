@@ -64,6 +64,7 @@ def train(
     address: str | None = None,
     local: bool = False,
     shared_memory: bool = True,
+    wire_dtype: str = "float32",
     tls: Tls | None = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     checkpoint_steps: int | None = None,
@@ -101,7 +102,7 @@ def train(
     if local and address:
         raise ValueError("local=True runs in this process, so it cannot have an address")
     program, source, scope = loss.block.program, _as_source(data, loss.block.program), scope or global_scope()
-    shape = Shape(trainers, pservers, mode, staleness, geo_steps)
+    shape = Shape(trainers, pservers, mode, staleness, geo_steps, wire_dtype)
     startup = (startup_program or program.startup or default_startup_program()).ir
     split = shape.split(without_outputs(program.ir, startup), loss.name, reduction)
     job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63))

@@ -81,6 +81,7 @@ def train(
     mode: Annotated[str, _cluster("NAME", f"{', '.join(MODES)}.")] = Settings.mode,
     staleness: Annotated[int | None, _cluster("N", "In async mode, how far a trainer may get ahead.")] = None,
     geo_steps: Annotated[int, _cluster("N", "In geo mode, the batches between exchanges.")] = Settings.geo_steps,
+    wire_dtype: Annotated[str, _cluster("NAME", "float32, or bfloat16 for slow links.")] = Settings.wire_dtype,
     device: Annotated[str, _cluster("NAME", "cpu, or gpu to give each trainer one.")] = Settings.device,
     local: Annotated[bool, _cluster(None, "Run in this process, without Ray.", "--local")] = False,
     address: Annotated[str | None, _cluster("ADDRESS", "A Ray cluster to join. Default: start one here.")] = None,

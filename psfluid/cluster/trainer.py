@@ -84,12 +84,14 @@ class TrainerLoop:
     def measure(self) -> Measurements:
         """Run the test Program on this trainer's share of the evaluation data."""
         batches = batches_of(self._evaluation.data, self.worker.rank, self.worker.job.shape.trainers, 0)
-        found = self._evaluation.measure(self.worker, batches)
+        with self.worker.rounding.suspended():
+            found = self._evaluation.measure(self.worker, batches)
         self.worker.rest()  # so that the servers know who is still reading
         return found
 
     def conclude(self, totals: dict[str, np.ndarray]) -> dict[str, float]:
-        return self._evaluation.conclude(self.worker, totals)
+        with self.worker.rounding.suspended():
+            return self._evaluation.conclude(self.worker, totals)
 
     def finish(self) -> None:
         self.worker.leave()

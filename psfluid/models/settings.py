@@ -52,6 +52,7 @@ class Settings:
     mode: str = "sync"
     staleness: int | None = None
     geo_steps: int = 8
+    wire_dtype: str = "float32"
     device: str = "cpu"  # or "gpu": each trainer's
     local: bool = False
     address: str | None = None
@@ -61,7 +62,7 @@ class Settings:
     max_restarts: int = 5
 
     def __post_init__(self) -> None:
-        Shape(self.trainers, self.pservers, self.mode, self.staleness, self.geo_steps)
+        Shape(self.trainers, self.pservers, self.mode, self.staleness, self.geo_steps, self.wire_dtype)
         Policy.of(**self.table_policy)
         file_of(self.model)
         for name in _COUNTS:

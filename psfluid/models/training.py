@@ -33,7 +33,7 @@ from psfluid.runtime.scope import Scope
 from psfluid.tables.table import Table
 
 _PASSED_ON = (
-    *("trainers", "pservers", "mode", "staleness", "geo_steps", "local", "address"),
+    *("trainers", "pservers", "mode", "staleness", "geo_steps", "wire_dtype", "local", "address"),
     *("warm_start", "checkpoint_steps", "stall_seconds", "max_restarts"),
 )
 """The settings that are arguments of `fluid.train`."""

@@ -18,6 +18,7 @@ from psfluid.ps.cuts import Rows
 from psfluid.ps.message import Message
 from psfluid.ps.phases import LAPS
 from psfluid.ps.protocol import DRIVER, IDS, NUMBER, SIDE_LINE, VALUE, VECTOR, WANT
+from psfluid.ps.rounding import MARKED, ROUNDED
 from psfluid.ps.saving import Order
 from psfluid.ps.shard import Shard
 from psfluid.tables.buckets import BUCKETS, buckets_of
@@ -187,6 +188,8 @@ class Checker:
                     raise ValueError(f"a {kind} of this job has no tensor {full[:200]!r}")
                 needed |= self._add_tensor(layout, kind, prefix, name, IDS + name in present)
         ranges = self._ranges(kind, numbers)
+        if ROUNDED in numbers and kind in MARKED and self._shard.job.rounded:
+            ranges[ROUNDED] = (1, 1, True)
         if unknown := [name for name in numbers if name not in ranges]:
             raise ValueError(f"a {kind} of this job has no number {unknown[0][:200]!r}")
         if missing := sorted((needed - present) | (ranges.keys() - set(numbers))):

@@ -19,6 +19,7 @@ from psfluid.ps.message import Message
 from psfluid.ps.meter import Meter
 from psfluid.ps.phases import Tally
 from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
+from psfluid.ps.rounding import ROUNDED, narrowed, widened
 from psfluid.ps.rules import Apply, Effect, Part
 from psfluid.ps.saving import Order, Saver
 from psfluid.ps.shard import Shard
@@ -65,11 +66,12 @@ class Core:
             return iter([(peer, self._failure)])
         is_repeat = message.kind == "push" and self._is_last_push(peer, message.step)
         turn = Turn(message.step, False, None, None) if is_repeat else self._turn(peer % SIDE_LINE)
+        arrived, message = message, widened(message, self.job.rounded) if ROUNDED in message.numbers else message
         try:
             self.checker.check(peer, message, turn)
         except ValueError as problem:
             return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
-        self._meter.moved("received", message)
+        self._meter.moved("received", arrived)
         return (self._on_repeat if is_repeat else getattr(self, f"_on_{message.kind}"))(peer, message)
 
     def lost(self, peer: int) -> Replies:
@@ -244,4 +246,5 @@ class Core:
         tensors = {VALUE + name: self.shard.state[name] for name in names}
         tensors.update({ROWS + name: self.shard.read(name, ids) for name, ids in under(WANT, request.tensors).items()})
         numbers = {"pause": 1} if self.step >= self._pause_at else {}
-        return self._meter.moved("sent", Message("parameters", self.step, numbers, tensors))
+        reply = Message("parameters", self.step, numbers, tensors)
+        return self._meter.moved("sent", narrowed(reply, self.job.rounded) if ROUNDED in request.numbers else reply)

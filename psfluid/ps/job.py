@@ -9,6 +9,7 @@ from psfluid.kernels.random import Distribution
 from psfluid.passes.split import Split, split, split_geo
 from psfluid.passes.split.layout import is_norm
 from psfluid.ps.cuts import Cut, cuts_of, types_of
+from psfluid.ps.rounding import WIRE_DTYPES, rounded_names
 from psfluid.ps.rules import Async, Hybrid, Rule, Sync
 
 MODES = ("sync", "async", "hybrid", "geo")
@@ -24,6 +25,7 @@ class Shape:
     mode: str = "sync"
     staleness: int | None = None
     geo_steps: int = 8
+    wire_dtype: str = "float32"
 
     def __post_init__(self) -> None:
         for name, count in {"trainers": self.trainers, "pservers": self.servers}.items():
@@ -35,6 +37,8 @@ class Shape:
             raise ValueError('staleness bounds mode="async" alone, and must be 0 or more')
         if self.geo_steps < 1:
             raise ValueError(f"geo_steps must be at least 1, not {self.geo_steps}")
+        if self.wire_dtype not in WIRE_DTYPES:
+            raise ValueError(f"wire_dtype must be {' or '.join(WIRE_DTYPES)}, not {self.wire_dtype!r}")
 
     def rule(self) -> Rule:
         """A server's rule. In geo mode it is the exchanges that are in sync."""
@@ -70,6 +74,11 @@ class Job:
     @cached_property
     def cuts(self) -> dict[str, Cut]:
         return cuts_of(self.split, self.shape.servers)
+
+    @cached_property
+    def rounded(self) -> frozenset[str]:
+        """The names of the tensors that travel as bfloat16 in training."""
+        return rounded_names(self.split) if self.shape.wire_dtype == "bfloat16" else frozenset()
 
     @cached_property
     def exchanges_norms(self) -> bool:

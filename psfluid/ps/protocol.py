@@ -14,6 +14,7 @@
 | save | the driver | a `saving.Order`, and a number for its files | `saving`, or `saved` with a report in JSON |
 
 A trainer numbers its pushes. A repeat of its last one is answered but not counted, and an older one is refused.
+A begin, push or pull may be marked as one whose gradients and parameters travel as bfloat16: see `rounding`.
 """
 
 from collections.abc import Mapping

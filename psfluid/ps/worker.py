@@ -20,6 +20,7 @@ from psfluid.ps.phases import COMPUTING, EXCHANGING, Stopwatch
 from psfluid.ps.prefetch import Prefetch
 from psfluid.ps.protocol import SIDE_LINE, VECTOR
 from psfluid.ps.remote import RemoteTable
+from psfluid.ps.rounding import Rounding
 from psfluid.runtime.keys import Keys
 from psfluid.runtime.place import CPUPlace, Place
 from psfluid.runtime.runner import Runner
@@ -45,7 +46,8 @@ class Worker:
         self.steps_before = 0  # the job's, when these servers started
         self._server_steps = 0  # theirs since, at the last reply
         self.paused = False  # whether the servers have asked trainers to rest
-        self._client, self._side = Client(job, dial, rank), Client(job, dial, rank + SIDE_LINE)
+        self.rounding = Rounding(job.rounded, dial)
+        self._client, self._side = (Client(job, self.rounding.dial, peer) for peer in (rank, rank + SIDE_LINE))
         self._prefetch = Prefetch(self.split.trainer, self.split.tables)
         self._runners: dict[tuple, Runner] = {}
         self._pushes = 0
