@@ -46,7 +46,7 @@ class Reduction(Op):
         return out.reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
 
 
-def filled(like: Array, values: Array) -> Array:
+def stretched(like: Array, values: Array) -> Array:
     """A new array shaped as `like`, with `values` broadcast over it."""
     out = np.empty(like.shape, like.dtype, like=like)
     out[...] = values
@@ -63,7 +63,7 @@ class ReduceSum(Reduction, Multilinear):
         return summed(x, axes)
 
     def backward(self, x: Array, d_out: Array) -> Array:
-        return filled(x, self.unreduced(d_out, x))
+        return stretched(x, self.unreduced(d_out, x))
 
 
 @operator("reduce_mean")
@@ -77,7 +77,7 @@ class ReduceMean(Reduction, Multilinear):
         return (total / math.prod(x.shape[axis] for axis in axes)).astype(x.dtype, copy=False)
 
     def backward(self, x: Array, d_out: Array) -> Array:
-        return filled(x, self.unreduced(d_out, x) * (d_out.size / max(x.size, 1)))
+        return stretched(x, self.unreduced(d_out, x) * (d_out.size / max(x.size, 1)))
 
 
 class Extreme(Reduction):
@@ -174,4 +174,4 @@ class Mean(Multilinear):
         return x.reshape(-1).sum(keepdims=True) / x.size
 
     def backward(self, x: Array, d_out: Array) -> Array:
-        return filled(x, d_out / max(x.size, 1))
+        return stretched(x, d_out / max(x.size, 1))
