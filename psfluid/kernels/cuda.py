@@ -12,7 +12,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 
-C_TYPES = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
+C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
 OPTIONS = ("--fmad=false",)  # a fused multiply-add would round otherwise than the CPU's loops do
 _THREADS = 256
 

@@ -1,4 +1,4 @@
-"""An optimizer's formula as one CUDA kernel. The formula is called on symbols, which write down what it does."""
+"""An optimizer's formula as one CUDA kernel, which updates in place."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,35 +8,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda
-
-# Unlike C's fmax and fmin, NumPy's maximum and minimum pass a NaN on.
-_IN_C: dict[Any, str] = {
-    np.add: "{0} + {1}",
-    np.subtract: "{0} - {1}",
-    np.multiply: "{0} * {1}",
-    np.divide: "{0} / {1}",
-    np.negative: "-{0}",
-    np.absolute: "fabs({0})",
-    np.sign: "{0} > 0 ? (T)1 : {0} < 0 ? (T)-1 : {0}",
-    np.sqrt: "sqrt({0})",
-    np.power: "pow({0}, {1})",
-    np.maximum: "{0} > {1} || {0} != {0} ? {0} : {1}",
-    np.minimum: "{0} < {1} || {0} != {0} ? {0} : {1}",
-}
-
-
-class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """A local variable of a kernel, declared at the end of `lines`."""
-
-    def __init__(self, lines: list[str], expression: str) -> None:
-        self.lines, self.name = lines, f"v{len(lines)}"
-        lines.append(f"T {self.name} = {expression};")
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "_Symbol":
-        if ufunc not in _IN_C or method != "__call__" or options:
-            raise NotImplementedError(f"an optimizer's formula cannot use {ufunc.__name__} in that way on a GPU")
-        names = (item.name if isinstance(item, _Symbol) else f"(T){float(item)!r}" for item in operands)
-        return _Symbol(self.lines, _IN_C[ufunc].format(*names))
+from psfluid.kernels.cuda_code import Code, Value
+from psfluid.kernels.cuda_symbols import Symbol
 
 
 @functools.cache
@@ -44,14 +17,18 @@ def update_source(
     formula: Callable[..., tuple], dtype: np.dtype, states: int, numbers: tuple[np.dtype | None, ...], by_row: bool
 ) -> str:
     """One thread for each element of the gradient. A number comes by value (None), or in an array of that dtype."""
-    lines = [f"I at = {'rows[i / dim] * dim + i % dim' if by_row else 'i'};"]
+
+    def symbol(load: str) -> Symbol:
+        return Symbol(Value((), dtype, lambda code, index: load), shared=True)
+
     parameters = ["I dim", "const I* rows"] * by_row + ["const T* grad", *(f"T* s{k}" for k in range(states))]
     loads = ["grad[i]", *(f"s{k}[at]" for k in range(states))]
     for k, stored in enumerate(numbers):
         parameters.append(f"T n{k}" if stored is None else f"const {cuda.C_TYPES[stored.name]}* n{k}")
         loads.append(f"n{k}" if stored is None else f"(T)n{k}[0]")
-    results = formula(*(_Symbol(lines, load) for load in loads))
-    lines += [f"s{k}[at] = {result.name};" for k, result in enumerate(results)]
+    code = Code()
+    stores = [f"s{k}[at] = {code.at(result.value, '0')};" for k, result in enumerate(formula(*map(symbol, loads)))]
+    lines = [f"I at = {'rows[i / dim] * dim + i % dim' if by_row else 'i'};", *code.lines, *stores]
     return cuda.kernel_source(", ".join(parameters), "\n    ".join(lines), dtype)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.cells import ZERO, activate, gru_cell, gru_cell_gradient, parts, through
+from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.panels import as_panels, multiply, room_for_product
@@ -24,22 +25,44 @@ def matrices(weight: Array) -> tuple[Array, Array]:
 
 def gru_step(kinds: tuple, gates: Array, h: Array, weights: tuple[Array, Array]) -> tuple[Array, Array]:
     """The next state and the reset previous one. `gates` comes as the input plus the bias, and is left as the gates."""
-    both, (u, r, c) = gates[:, : 2 * h.shape[1]], parts(gates, 3)
-    both[...] = activate(kinds[0], both + h @ weights[0])
-    reset = r * h
-    c[...], h = gru_cell(kinds, u, c + reset @ weights[1], h)
+    split = 2 * h.shape[1]
+    gates[:, :split], reset = at_once(_opened, gates, h @ weights[0], h, kinds, batched=3)
+    gates[:, split:], h = at_once(_updated, gates, reset @ weights[1], h, kinds, batched=3)
     return h, reset
+
+
+def _opened(gates: Array, product: Array, h: Array, kinds: tuple) -> tuple[Array, Array]:
+    both = activate(kinds[0], gates[:, : product.shape[1]] + product)
+    return both, both[:, h.shape[1] :] * h
+
+
+def _updated(gates: Array, product: Array, h: Array, kinds: tuple) -> tuple[Array, Array]:
+    u, _, c = parts(gates, 3)
+    return gru_cell(kinds, u, c + product, h)
 
 
 def gru_step_gradient(
     kinds: tuple, gates: Array, h: Array, weights: tuple[Array, Array], d_next: Array, d_gates: Array, d_reset: Any = 0
 ) -> Array:
     """The gradient of `h`. `d_gates` comes as that of the gates' other uses, and is left as that of their sums."""
-    (u, r, c), (d_u, d_r, d_c) = parts(gates, 3), parts(d_gates, 3)
-    d_u[...], d_c[...], d_h = gru_cell_gradient(kinds, u, c, h, d_next, d_u, d_c)
-    d_reset = d_c @ weights[1].T + d_reset
-    d_r[...] = through(kinds[0], r, d_r + d_reset * h)
-    return d_h + d_reset * r + d_gates[:, : 2 * h.shape[1]] @ weights[0].T
+    d_u, d_r, d_c = parts(d_gates, 3)
+    d_u[...], d_candidate, d_h = at_once(_updated_gradient, gates, d_gates, h, d_next, kinds, batched=4)
+    d_c[...], product = d_candidate, d_candidate @ weights[1].T
+    d_r[...], d_h = at_once(_reset_gradient, gates, d_gates, h, d_h, product, d_reset, kinds, batched=6)
+    return d_h + d_gates[:, : 2 * h.shape[1]] @ weights[0].T
+
+
+def _updated_gradient(gates: Array, d_gates: Array, h: Array, d_next: Array, kinds: tuple) -> tuple[Array, ...]:
+    (u, _, c), (d_u, _, d_c) = parts(gates, 3), parts(d_gates, 3)
+    return gru_cell_gradient(kinds, u, c, h, d_next, d_u, d_c)
+
+
+def _reset_gradient(
+    gates: Array, d_gates: Array, h: Array, d_h: Array, product: Array, d_reset: Any, kinds: tuple
+) -> tuple[Array, Array]:
+    middle = slice(h.shape[1], 2 * h.shape[1])
+    r, d_reset = gates[:, middle], product + d_reset
+    return through(kinds[0], r, d_gates[:, middle] + d_reset * h), d_h + d_reset * r
 
 
 def gru(kinds: tuple, schedule: Schedule, gates: Array, weight: Array, h: Array) -> Array:
@@ -48,10 +71,12 @@ def gru(kinds: tuple, schedule: Schedule, gates: Array, weight: Array, h: Array)
     if compilable(gates):
         schedule.run(_forward, weight.size, (h,), kinds, gates, *map(as_panels, weights), hidden)
         return hidden
-    for rows in schedule.steps(gates):
-        current = gates[rows]
-        h = gru_step(kinds, current, h[: len(rows)], weights)[0]
-        hidden[rows], gates[rows] = h, current
+    rows, steps = schedule.steps(gates)
+    ordered, states = gates[rows], [h]
+    for step in steps:
+        states.append(gru_step(kinds, ordered[step], states[-1][: step.stop - step.start], weights)[0])
+    if steps:
+        hidden[rows], gates[rows] = np.concatenate(states[1:]), ordered
     return hidden
 
 
@@ -64,11 +89,12 @@ def gru_gradient(
         panels = (as_panels(matrix.T) for matrix in weights)
         schedule.run(_backward, weight.size, (d_h,), kinds, gates, *panels, before, frozen(d_hidden))
         return d_h
-    for rows in reversed(schedule.steps(gates)):
-        current, carried = gates[rows], d_h[: len(rows)]
-        d_sums = np.zeros_like(current)
-        carried[...] = gru_step_gradient(kinds, current, before[rows], weights, carried + d_hidden[rows], d_sums)
-        gates[rows] = d_sums
+    rows, steps = schedule.steps(gates)
+    kept, before, d_hidden, d_sums = gates[rows], before[rows], d_hidden[rows], np.zeros_like(gates)
+    for step in reversed(steps):
+        d_now = d_h[: step.stop - step.start]
+        d_now[...] = gru_step_gradient(kinds, kept[step], before[step], weights, d_now + d_hidden[step], d_sums[step])
+    gates[rows] = d_sums
     return d_h
 
 

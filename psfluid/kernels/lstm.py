@@ -8,6 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.cells import lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.panels import as_panels, multiply, room_for_product
@@ -23,11 +24,20 @@ def lstm(
     if compilable(gates):
         schedule.run(_forward, weight.size, (h, c), kinds, gates, as_panels(weight), bias, hidden, cell)
         return hidden, cell
-    for rows in schedule.steps(gates):
-        sums = parts(gates[rows] + h[: len(rows)] @ weight + bias[:4].reshape(-1), 4)
-        each, c, h = lstm_cell(kinds, sums, bias[4:], c[: len(rows)])
-        hidden[rows], cell[rows], gates[rows] = h, c, np.concatenate(each, 1)
+    rows, steps = schedule.steps(gates)
+    inputs, made = gates[rows], []
+    for step in steps:
+        n = step.stop - step.start
+        made.append(at_once(_step, inputs[step], h[:n] @ weight, c[:n], bias, kinds, batched=3))
+        _, c, h = made[-1]
+    for whole, pieces in zip((gates, cell, hidden), zip(*made, strict=True), strict=False):
+        whole[rows] = np.concatenate(pieces)
     return hidden, cell
+
+
+def _step(inputs: Array, product: Array, c: Array, bias: Array, kinds: tuple) -> tuple[Array, Array, Array]:
+    each, c, h = lstm_cell(kinds, parts(inputs + product + bias[:4].reshape(-1), 4), bias[4:], c)
+    return np.concatenate(each, 1), c, h
 
 
 def lstm_gradient(
@@ -47,14 +57,35 @@ def lstm_gradient(
         per_row = map(frozen, (cell, d_hidden, cell[:0] if d_cell is None else d_cell))
         schedule.run(_backward, weight.size, (c0, d_h, d_c), kinds, gates, as_panels(weight.T), bias, *per_row)
         return d_h, d_c
-    for time, rows in reversed(list(enumerate(schedule.steps(gates)))):
-        n = len(rows)
-        c_prev = cell[rows - schedule.stride] if time else c0[:n]
-        arriving = d_h[:n] + d_hidden[rows], d_c[:n] if d_cell is None else d_c[:n] + d_cell[rows]
-        each, d_c[:n] = lstm_cell_gradient(kinds, parts(gates[rows], 4), bias[4:], c_prev, cell[rows], *arriving)
-        gates[rows] = d_sums = np.concatenate(each, 1)
+    rows, steps = schedule.steps(gates)
+    kept, cell, d_hidden, d_cell = gates[rows], cell[rows], d_hidden[rows], None if d_cell is None else d_cell[rows]
+    made = []
+    for time, step in reversed(list(enumerate(steps))):
+        n = step.stop - step.start
+        states = (cell[steps[time - 1]] if time else c0)[:n], cell[step]
+        arriving = d_h[:n], d_hidden[step], d_c[:n], None if d_cell is None else d_cell[step]
+        d_sums, d_c[:n] = at_once(_step_gradient, kept[step], *states, *arriving, bias, kinds, batched=7)
         d_h[:n] = d_sums @ weight.T
+        made.append(d_sums)
+    if made:
+        gates[rows] = np.concatenate(made[::-1])
     return d_h, d_c
+
+
+def _step_gradient(
+    gates: Array,
+    c_prev: Array,
+    c: Array,
+    d_h: Array,
+    d_hidden: Array,
+    d_c: Array,
+    d_cell: Array | None,
+    bias: Array,
+    kinds: tuple,
+) -> tuple[Array, Array]:
+    arriving = d_h + d_hidden, d_c if d_cell is None else d_c + d_cell
+    each, d_prev = lstm_cell_gradient(kinds, parts(gates, 4), bias[4:], c_prev, c, *arriving)
+    return np.concatenate(each, 1), d_prev
 
 
 @compiled

@@ -1,11 +1,12 @@
 """The order in which a recurrence visits the rows of a batch of sequences."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from psfluid.ir.tensors import Array
+from psfluid.ir.tensors import Array, offsets_of
 from psfluid.kernels.device import to_device
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.segments import gathered, inverse, lengths_of
@@ -24,10 +25,13 @@ class Schedule:
         self.lengths, self.total, self.stride = lengths[self.order], int(offsets[-1]), -1 if reverse else 1
         self.first = (offsets[1:] - 1 if reverse else offsets[:-1])[self.order]
 
-    def steps(self, like: Array) -> list[Array]:
-        """The rows that each step visits, on the device of `like`."""
+    def steps(self, like: Array) -> tuple[Array, list[slice]]:
+        """All rows in the order of their visits, on the device of `like`, and each step's stretch of that order."""
         running = len(self.lengths) - np.bincount(self.lengths, minlength=1).cumsum()[:-1]
-        return [to_device(self.first[:count] + self.stride * time, like) for time, count in enumerate(running)]
+        starts = offsets_of(running)
+        times = np.repeat(np.arange(len(running)), running)
+        rows = self.first[np.arange(self.total) - starts[times]] + self.stride * times
+        return to_device(rows, like), list(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
 
     def run(self, loop: Callable[..., None], weights: int, states: tuple[np.ndarray, ...], *arguments: Any) -> None:
         """Call `loop(first, lengths, stride, *states, *arguments)`, with the sequences dealt out among threads.

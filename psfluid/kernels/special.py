@@ -13,6 +13,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda
+from psfluid.kernels.cuda_symbols import Symbol
 from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.jit import compiled, inlined
 
@@ -130,6 +131,8 @@ def _general_softplus(x: Array, out: Array | None) -> Array:
 
 
 def _general_erf(x: Array, out: Array | None) -> Array:
+    if isinstance(x, Symbol):
+        return np.positive(x.erf(), out=out)
     if cuda.takes(x):
         return np.positive(cuda.erf(x), out=out)
     host = to_host(x).astype(np.float64, order="C")

@@ -7,6 +7,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import Kind, VarType, fits
+from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.device import number, to_host
 from psfluid.kernels.rows import merged, take_rows
 from psfluid.kernels.update import Formula, update_all, update_rows
@@ -137,6 +138,11 @@ def adam(
     return param - rate * mean / (np.sqrt(square) + epsilon), mean, square
 
 
+def adam_schedule(rate: Array, power1: Array, power2: Array, beta1: Any, beta2: Any) -> tuple[Any, Array, Array]:
+    """The corrected rate, and the next powers."""
+    return number(rate) * (1 - number(power2)) ** 0.5 / (1 - number(power1)), power1 * beta1, power2 * beta2
+
+
 @update("adam", "Moment1", "Moment2", scalars=("Beta1Pow", "Beta2Pow"), settings=("Beta1Tensor", "Beta2Tensor"))
 class Adam(Update):
     """Kingma and Ba, 2015, with the bias correction folded into the rate as at the end of their section 2."""
@@ -160,10 +166,10 @@ class Adam(Update):
     ) -> tuple[State, State, State, Array, Array]:
         beta1 = self.beta1 if given1 is None else number(given1)
         beta2 = self.beta2 if given2 is None else number(given2)
-        corrected = number(rate) * (1 - number(power2)) ** 0.5 / (1 - number(power1))
+        corrected, power1, power2 = at_once(adam_schedule, rate, power1, power2, beta1, beta2)
         numbers = corrected, 1 - beta1, 1 - beta2, self.epsilon
         self.apply(adam, grad, [param, mean, square], *numbers, lazy=self.lazy_mode)
-        return param, mean, square, power1 * beta1, power2 * beta2
+        return param, mean, square, power1, power2
 
 
 def adamax(
@@ -172,6 +178,11 @@ def adamax(
     mean = mean + rest1 * (grad - mean)
     peak = np.maximum(np.abs(grad), beta2 * peak + epsilon)
     return param - rate * mean / peak, mean, peak
+
+
+def adamax_schedule(rate: Array, power: Array, beta1: float) -> tuple[Any, Array]:
+    """The corrected rate, and the next power."""
+    return number(rate) / (1 - number(power)), power * beta1
 
 
 @update("adamax", "Moment", "InfNorm", scalars=("Beta1Pow",))
@@ -185,9 +196,9 @@ class Adamax(Update):
     def kernel(
         self, param: State, grad: Any, rate: Array, mean: State, peak: State, power: Array
     ) -> tuple[State, State, State, Array]:
-        corrected = number(rate) / (1 - number(power))
+        corrected, power = at_once(adamax_schedule, rate, power, self.beta1)
         self.apply(adamax, grad, [param, mean, peak], corrected, 1 - self.beta1, self.beta2, self.epsilon)
-        return param, mean, peak, power * self.beta1
+        return param, mean, peak, power
 
 
 def decayed_adagrad(grad: Any, param: Any, square: Any, rate: Any, rest: Any, epsilon: Any) -> tuple[Any, Any]:

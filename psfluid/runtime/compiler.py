@@ -14,6 +14,7 @@ from psfluid.ir.types import Kind, VarType
 from psfluid.kernels.device import on_host, select
 from psfluid.ops import values
 from psfluid.ops.definition import Op, Slot, instantiate
+from psfluid.passes.fusion import Fusion
 from psfluid.passes.lower import base_name, lower
 from psfluid.passes.placement import Placement
 from psfluid.passes.prune import has_effects, needed, needed_of_body
@@ -68,6 +69,19 @@ class Compiler:
         if len(self.likes) > 1:
             placement = Placement(self.program, {name: place.name for name, place in self.places.items()})
             live = placement.placed(block, live, homes or {}, lowered.write)
+            if not self.watch:  # which is to see each operator by itself
+                unfused = functools.partial(self._written, block)
+                live = Fusion(self.program, block, arguments, live, returned, self.likes, unfused).fused()
+        return self._written(block, arguments, live, returned, donated)
+
+    def _written(
+        self,
+        block: BlockDesc,
+        arguments: Mapping[str, VarType],
+        live: Sequence[OpDesc],
+        returned: list[str],
+        donated: Collection[str] = (),
+    ) -> Function:
         writer = _Writer(self, block, arguments, Lifetimes(self.program, live, returned, donated))
         for index, op in enumerate(live):
             writer.call(op, index)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import psfluid as fluid
-from psfluid.kernels import cuda, division
+from psfluid.kernels import division
 from psfluid.kernels.device import all_to_host, to_device, to_host
 from support import device, twins
 
@@ -35,16 +35,10 @@ def test_a_twins_source_computes_what_the_cpu_does(check, like):
 @pytest.mark.parametrize("check", twins.CHECKS)
 def test_nvrtc_compiles_a_twin(check, like):
     pytest.importorskip("cupy")
-    from cupy.cuda import nvrtc  # RawKernel itself would ask the driver about the card
-
     with twins.emulated() as sources:
         check(like)
     for source in sources:
-        program = nvrtc.createProgram(source, "twin.cu", [], [])
-        nvrtc.compileProgram(program, [*cuda.OPTIONS, "-ftz=true", "-arch=sm_90", "-diag-suppress=177"])
-        # CuPy adds -ftz=true. 177 is the warning about a number that a formula takes and has no use for.
-        assert nvrtc.getCUBIN(program) and not nvrtc.getProgramLog(program).strip("\0")
-        nvrtc.destroyProgram(program)
+        twins.compile_with_nvrtc(source)
 
 
 @needs_compiler

@@ -60,6 +60,7 @@ class Device:
 class State(threading.local):
     current = Device(0)
     crossings = None
+    launches = None
 
     def __init__(self):
         self.queued = {}  # for each device, the downloads that nothing has waited for
@@ -83,6 +84,21 @@ def crossings():
         yield found
     finally:
         state.crossings = None
+
+
+@contextmanager
+def launches():
+    """A list of what this thread has a device compute inside the `with`. For each, CuPy launches at least a kernel."""
+    state.launches = found = []
+    try:
+        yield found
+    finally:
+        state.launches = None
+
+
+def launched(name):
+    if state.launches is not None:
+        state.launches.append(name)
 
 
 def crossed(array, source, target):
@@ -115,8 +131,12 @@ def wrap(value, device):
 
 
 def call(function, args, kwargs, device):
-    result = function(*unwrap(args, device), **unwrap(kwargs, device))
-    out = kwargs.get("out")
+    given = unwrap(args, device)
+    result, out = function(*given, **unwrap(kwargs, device)), kwargs.get("out")
+    name = getattr(function, "__self__", function).__name__ if function.__name__ == "__call__" else function.__name__
+    view = (name == "__getitem__" and not is_fancy(args[1])) or (name == "astype" and result is given[0])
+    if not view and name not in (*VIEWS, "empty", "empty_like"):
+        launched(name)
     return wrap(result, device) if out is None else out[0] if isinstance(out, tuple) else out
 
 
@@ -153,6 +173,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         """The one way to another device: as in CuPy, the copy is made on the current one."""
         if self.device != state.current:
             crossed(self.hidden, self.device, state.current)
+        launched("copy")
         return DeviceArray(self.hidden.copy(), state.current)
 
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):

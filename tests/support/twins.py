@@ -19,7 +19,7 @@ from psfluid.kernels.rows import add_rows, take_rows
 from psfluid.kernels.segments import segment_max
 from psfluid.kernels.update import update_all, update_rows
 from psfluid.ops import conditioning, updates
-from support.device import DeviceArray
+from support.device import DeviceArray, launched, state
 
 FLOATS, NUMBERS = ("float32", "float64"), ("float32", "float64", "int32", "int64")
 # Each formula, and how many of its parameters after the gradient are state.
@@ -90,6 +90,18 @@ def formulas(like):
 CHECKS = (gather, scatter_add, largest, bits, erf, formulas)
 
 
+def compile_with_nvrtc(source):
+    """Compile a kernel as CuPy would, which needs no GPU. NVRTC must have nothing to say."""
+    from cupy.cuda import nvrtc  # RawKernel itself would ask the driver about the card
+
+    program = nvrtc.createProgram(source, "twin.cu", [], [])
+    # CuPy adds -ftz=true.
+    nvrtc.compileProgram(program, [*cuda.OPTIONS, "-ftz=true", "-arch=sm_90"])
+    log = nvrtc.getProgramLog(program).strip("\0")
+    assert nvrtc.getCUBIN(program) and not log, log + source
+    nvrtc.destroyProgram(program)
+
+
 @contextmanager
 def emulated():
     """Have the test device's arrays take the CUDA path, with each kernel built by g++. Yields the kernels' sources."""
@@ -113,8 +125,13 @@ def _on_the_host(source, library):
     prelude = """#define __global__
     struct { unsigned x; } blockIdx, blockDim, threadIdx;
     #define IN_BOTH(g) float g(float x) { return __builtin_##g##f(x); } double g(double x) { return __builtin_##g(x); }
-    IN_BOTH(sqrt) IN_BOTH(fabs) IN_BOTH(erf)
+    IN_BOTH(sqrt) IN_BOTH(fabs) IN_BOTH(erf) IN_BOTH(exp) IN_BOTH(expm1) IN_BOTH(log) IN_BOTH(log1p) IN_BOTH(tanh)
+    IN_BOTH(sin) IN_BOTH(cos) IN_BOTH(asin) IN_BOTH(acos) IN_BOTH(atan)
+    IN_BOTH(floor) IN_BOTH(ceil) IN_BOTH(trunc) IN_BOTH(rint)
     #define pow __builtin_pow
+    #define fmod __builtin_fmod
+    #define copysign __builtin_copysign
+    double __longlong_as_double(long long bits) { double x; __builtin_memcpy(&x, &bits, 8); return x; }
     """
     parameters = re.search(r"void run\((.*?)\)", source)[1]
     names = ", ".join(re.findall(r"(\w+)(?:,|$)", parameters))
@@ -123,14 +140,19 @@ def _on_the_host(source, library):
         for (blockDim.x = threads, blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
             for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) run({names});
     }}"""
-    command = ["g++", "-xc++", "-", "-shared", "-fPIC", "-ffp-contract=off", "-o", library]
+    command = ["g++", "-xc++", "-", "-shared", "-fPIC", "-pipe", "-nostdlib", "-lm", "-ffp-contract=off", "-o", library]
     subprocess.run(command, input=prelude + source + grid, text=True, check=True)
 
     def passed(argument):
         if isinstance(argument, DeviceArray):
-            assert argument.flags.c_contiguous
+            assert argument.flags.c_contiguous and argument.device == state.current
             return ctypes.c_void_p(argument.hidden.ctypes.data)
         return np.ctypeslib.as_ctypes_type(argument.dtype)(argument.item())
 
-    run = ctypes.CDLL(library).grid
-    return lambda blocks, threads, arguments: run(*blocks, *threads, *map(passed, arguments))
+    def run(blocks, threads, arguments):
+        launched("kernel")
+        assert len(arguments) == parameters.count(",") + 1
+        loaded.grid(*blocks, *threads, *map(passed, arguments))
+
+    loaded = ctypes.CDLL(library)
+    return run

@@ -1,0 +1,185 @@
+"""Chains of elementwise operators as single kernels, built for the host by g++ and run on the test device."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import psfluid as fluid
+from psfluid import layers
+from psfluid.ir.text import OperatorError
+from psfluid.kernels.cuda_fusion import Form, Kernel
+from psfluid.kernels.device import to_device, to_host
+from psfluid.ops.definition import REGISTRY
+from psfluid.runtime.profile import Profile
+from support import fusion, twins
+from support.device import StrictHost, StrictPlace, launches
+from support.programs import started, tensor
+from support.samples import SAMPLES
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+X = np.random.default_rng(0).normal(size=(6, 4)).astype("float32")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sources():
+    with twins.emulated() as found:
+        yield found
+
+
+@pytest.fixture
+def seen():
+    with fusion.observed() as found:
+        yield found
+
+
+def on_both(feed, fetches, place=None):
+    """The results on the test device, which are the host's."""
+    got, want = (
+        started(where).run(feed=feed, fetch_list=fetches, return_numpy=False)
+        for where in (place or StrictPlace(), fluid.CPUPlace())
+    )
+    fusion.assert_same(got, want)
+    return got
+
+
+@pytest.mark.parametrize("model", fusion.MODELS)
+def test_a_fused_model_trains_as_on_the_host(model):
+    fusion.trains(model, StrictPlace())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", twins.FLOATS)
+def test_every_operator_that_fuses_gives_the_hosts_results(dtype):
+    fused = set().union(*(fusion.sample(key, dtype, StrictPlace()) for key in SAMPLES))
+    modules = [f"psfluid.ops.{name}" for name in ("activations", "compare", "elementwise", "functions", "piecewise")]
+    wanted = {name for name, op in REGISTRY.items() if op.__module__ in modules}
+    wanted = {name for name in wanted if REGISTRY[name.removesuffix("_grad")].pointwise}
+    assert wanted - fused == {"assign"}  # which does nothing
+    assert {"sigmoid_cross_entropy_with_logits_grad", "log_loss", "huber_loss", "lstm_unit", "dropout_grad"} <= fused
+
+
+@pytest.mark.slow
+def test_nvrtc_compiles_every_fused_kernel(sources):
+    pytest.importorskip("cupy")
+    for key in SAMPLES:
+        fusion.sample(key, "float32", StrictPlace())
+    for model in fusion.MODELS:
+        fusion.trains(model, StrictPlace())
+    assert len(sources) > 100
+    for source in sources:
+        twins.compile_with_nvrtc(source)
+
+
+@pytest.mark.parametrize("dtype", twins.FLOATS)
+def test_special_values_come_out_as_numpys(dtype):
+    fusion.special_values(dtype, StrictPlace())
+
+
+def test_a_chain_with_several_outputs_dtypes_and_a_broadcast_is_one_launch(seen):
+    x, bias, rows = fluid.data("x", [None, 2, 2]), fluid.data("bias", [2]), fluid.data("rows", [None])
+    small = layers.exp(bias)
+    hidden = layers.relu(layers.elementwise_mul(layers.elementwise_add(x, small, axis=1), rows, axis=0))
+    positive = layers.greater_than(hidden, x)
+    fetches = [hidden, positive, layers.cast(positive, "int64") * 3, layers.cast(hidden, "float64") / 3, small]
+    for count in (6, 1, 0):  # `small` is there even when the batch is empty
+        with launches() as launched:
+            on_both({"x": X[:count].reshape(-1, 2, 2), "bias": X[0, :2], "rows": X[:count, 1]}, fetches)
+        assert launched == ["kernel"]
+    assert all(seen.launched)
+
+
+def test_each_output_keeps_the_lod_that_it_would_have(seen):
+    x, y, z = (fluid.data(name, [None, 4], lod_level=level) for name, level in (("x", 1), ("y", 2), ("z", 0)))
+    first = layers.tanh(x * y)
+    feed = {"x": tensor(X, [[2, 4]]), "y": tensor(X, [[2, 1], [1, 2, 3]]), "z": X}
+    got = on_both(feed, [first, layers.elementwise_add(y, first), layers.elementwise_add(z, first)])
+    assert [len(value.lod()) for value in got] == [1, 2, 0] and seen.launched == [True]
+
+
+def test_rows_that_broadcast_only_when_it_runs_go_one_operator_at_a_time(seen):
+    out = layers.tanh(fluid.data("x", [None, 4]) * fluid.data("y", [None, 4]))
+    for y in (X, X[:1], np.asfortranarray(X)):
+        on_both({"x": X, "y": y}, [out])
+    assert seen.launched == [True, False, True]
+
+
+def test_an_error_names_the_operator_in_the_chain_and_its_line(seen):
+    hidden = layers.tanh(fluid.data("x", [None, 4]))
+    out = layers.relu(hidden * fluid.data("y", [None, 4]))  # the faulty line
+    with pytest.raises(OperatorError, match=r"(?s)^elementwise_mul: .*6 against 5.*# the faulty line"):
+        started(StrictPlace()).run(feed={"x": X, "y": X[:5]}, fetch_list=[out])
+    assert seen.chains == [["tanh", "elementwise_mul", "relu"]]
+
+
+def test_watches_see_each_operator(seen):
+    out = layers.tanh(layers.log(layers.scale(fluid.data("x", [None, 4]), 2.0)))
+    with pytest.raises(OperatorError, match=r"(?s)^log: its output .* NaN.*test_fusion.py"):
+        fluid.Executor(StrictPlace(), check_nan_inf=True).run(feed={"x": X}, fetch_list=[out])
+    fluid.Executor(StrictPlace(), profile := Profile()).run(feed={"x": abs(X)}, fetch_list=[out])
+    assert {"scale", "log", "tanh"} <= {type for type, _ in profile.timings} and not seen.chains
+
+
+def test_a_chain_stays_on_one_device_and_off_the_host(seen):
+    out = fluid.data("x", [None, 4])
+    for device in ("gpu:0", "gpu:1", "cpu"):
+        with fluid.device_guard(device):
+            out = layers.tanh(layers.scale(out, 2.0))
+    got = started(StrictHost()).run(feed={"x": X}, fetch_list=[out])[0]
+    np.testing.assert_allclose(got, np.tanh(2 * np.tanh(2 * np.tanh(2 * X))), rtol=1e-5)
+    assert seen.chains == [["scale", "tanh"]] * 2
+
+
+def test_what_cannot_be_traced_ends_a_chain(seen):
+    hidden = layers.tanh(layers.scale(fluid.data("x", [None, 4]), 2.0))
+    halves = layers.cast(layers.softmax(hidden), "float16")
+    on_both({"x": X}, [layers.tanh(layers.scale(layers.cast(halves, "float32"), 2.0))])
+    assert seen.chains == [["scale", "tanh"]] * 2
+
+
+def test_a_long_chain_is_cut_into_several(seen):
+    out = fluid.data("x", [None, 4])
+    for _ in range(70):
+        out = layers.sin(out)
+    on_both({"x": X}, [out])
+    assert list(map(len, seen.chains)) == [32, 32, 6]
+
+
+def write_through_a_view(x):
+    out = x + 1
+    np.negative(x, out=out[:, :])
+    return out
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        write_through_a_view,
+        lambda x: np.negative(x, out=x),
+        lambda x: x + len(x),
+        lambda x: x / x.size,
+        lambda x: x if x.shape[0] == 1 else -x,
+        lambda x: x if x > 0 else -x,
+        lambda x: x + np.ones(4),
+        lambda x: x + np.empty(4, like=x),
+        lambda x: x + np.add.reduce(x, 1),
+        lambda x: x[1:],
+        lambda x: x[:, ::2],
+        lambda x: np.asarray(x),
+        lambda x: x.reshape(-1, 3),
+    ],
+)
+def test_the_tracer_refuses_what_it_could_get_wrong(function):
+    with pytest.raises(TypeError):
+        Kernel(lambda x: [function(x)], [Form((None, 4), X.dtype)])
+
+
+def test_slices_reshapes_and_joins_pick_numpys_elements():
+    def function(x, y):
+        wide = np.concatenate([x[:, 1:, 1:-1], x[:, :-1, :3] * y[-1][:3]], 1)
+        return [wide, x[:, 2].reshape(-1, 1, 5) + y.reshape(1, -1, 5), np.concatenate([y, -y, y], -1), y[0] + 2**40]
+
+    like, arrays = StrictPlace().like, (np.arange(60.0).reshape(4, 3, 5), np.arange(10).reshape(2, 5))
+    kernel = Kernel(function, [Form((None, 3, 5), arrays[0].dtype), Form((2, 5), arrays[1].dtype)])
+    for got, want in zip(kernel([to_device(x, like) for x in arrays], like), function(*arrays), strict=True):
+        twins.same(to_host(got), want)
