@@ -15,6 +15,13 @@ from pyarrow import types
 from psfluid.kernels.text import find_items, hash_spans, nulls_are_empty, take_runs
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
+"""Text that `numbers` reads as a fraction, though in much of the world it is a whole number."""
+FORMATTED = (
+    r"^\s*([-+\x{2212}(]?[$€£]?\s*(\d+([,'\x{2019}\pZ]\d+)+(\.\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d+)?|[\d.,]+[eE]\+\d+)\)?"
+    r"|([+\x{2212}]|-?[$€£]\s*)\d+(\.\d+)?|\d+(\.\d+)?[\s\pZ]*[%$€£]|\(\d+\))[\s\pZ]*[%$€£]?\s*$"
+)
+"""An integer as a spreadsheet may show it, such as 14,102,100, 1.41E+07 or $5, which as an id is another text."""
 _WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?"], np.nan)
 _WORDS |= {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -72,6 +79,19 @@ def texts(cells: pa.Array) -> tuple[pa.StringArray, np.ndarray | None]:
         return cells.cast(pa.binary()).view(pa.string()), None
     strings = cells.cast(pa.string())
     return pc.replace_substring_regex(strings, r"\.0+(Z|$)", r"\1") if types.is_temporal(kind) else strings, None
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray | None:
+    """Which cells are text that fits `pattern`, if any may be. A plain integer must not fit it."""
+    if cells.type not in (pa.string(), pa.large_string(), pa.string_view()):
+        return None
+    strings = texts(cells)[0]
+    text, offsets = spans(strings)
+    text = text[offsets[0] : offsets[-1]]
+    if np.count_nonzero(text - ord("0") > 9) == np.count_nonzero(text == ord("-")):
+        return None
+    coded = pc.dictionary_encode(strings.fill_null(""))
+    return pc.match_substring_regex(coded.dictionary, pattern).take(coded.indices).to_numpy(zero_copy_only=False)
 
 
 def spans(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:

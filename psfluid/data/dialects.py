@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,8 @@ from psfluid.kernels.multislot import by_slot
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
 _PARSE_BYTES = 1 << 18  # small enough to stay in the cache while Arrow converts it column by column
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_SUM = re.compile(r"\W*\d[\d\WeE]*")
 
 
 class BadRowsError(Exception):
@@ -47,7 +50,12 @@ class Delimited:
                 pa.BufferReader(text),
                 pa.csv.ReadOptions(column_names=keys, use_threads=False, block_size=max(_PARSE_BYTES, 2 * longest)),
                 # Arrow is faster when it need not look for quotes or check UTF-8.
-                pa.csv.ParseOptions(delimiter=self.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
+                pa.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    quote_char=quoted and '"',
+                    newlines_in_values=quoted,
+                    ignore_empty_lines=len(keys) > 1,
+                ),
                 pa.csv.ConvertOptions(
                     check_utf8=not text.isascii(),
                     column_types=dict.fromkeys(wanted, pa.string()),
@@ -56,12 +64,18 @@ class Delimited:
                     strings_can_be_null=True,
                 ),
             )
+            table = table if len(keys) > 1 else table.slice(1)  # the line end that was put first
             # An open quote in the last cell swallows the line's end without spoiling the count of rows.
             if len(table) == len(rows) and b"\0" not in text and not (quoted and self._open(_bytes(rows[-1:]))):
                 return table.rename_columns([self.names[at] for at in columns])
         except pa.ArrowInvalid:
             pass
         raise self._fault(_bytes(rows[:1]), columns)
+
+    def is_totals(self, row: pa.StringArray) -> bool:
+        """Whether a row has a word such as Total and then only numbers, as a spreadsheet's last row may."""
+        word, *sums = [cell.strip() for cell in split(bytes(_bytes(row)), self.delimiter) if cell.strip()] or [""]
+        return bool(_TOTAL.fullmatch(word) and sums and all(map(_SUM.fullmatch, sums)))
 
     def _open(self, row: memoryview) -> bool:
         """Whether a row ends inside a quote."""

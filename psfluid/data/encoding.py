@@ -22,8 +22,8 @@ from psfluid.ir.tensors import LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.text import encode_numbers, hash_cells, take_runs
 
-VERSION = 2
-"""Saved models are keyed by the ids that an encoding gives: raise this whenever any of them would change."""
+VERSION = 1
+"""Raise this whenever a field or an id would change. Saved models are keyed by the ids that their own version gives."""
 KINDS = ("numeric", "categorical", "list", "label", "weight", "ignored")
 
 _SLICE_ROWS = 1 << 14
@@ -51,6 +51,8 @@ class Column:
     """The characters that part a list which comes as text."""
     weighted: bool = False
     """Whether a list's ids have values, as in `7:0.5`."""
+    whole: bool = False
+    """Whether the sample had only whole numbers, among which `6.022` is as likely a thousand times that."""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -140,19 +142,22 @@ class Encoding:
         batches = batches or [pa.RecordBatch.from_pylist([], table.schema)]
         faults: Faults = {}
 
+        def note(kind: str, group: Sequence[int] | np.ndarray, bad: np.ndarray | None) -> None:
+            if bad is not None and bad.any():
+                for at, mask in zip(group, bad.reshape(len(group), rows), strict=True):
+                    if mask.any():
+                        column = self.of_kind(kind)[at]
+                        faults[column] = mask | faults.get(column, False)
+
         def groups(kind: str, read: Callable[[pa.Array, Column], Any]) -> Iterator[tuple[np.ndarray, Any]]:
             for group, places in plan.groups[kind]:
                 stack = cells.stacked([batch.column(at) for at in places for batch in batches])
                 first = self.of_kind(kind)[group[0]]
                 try:
+                    note(kind, group, _in_doubt(stack, first))
                     yield group, read(stack, first)
                 except (pa.ArrowException, TypeError, ValueError):
                     raise DataError(path, f"{first.name} holds {stack.type}, which cannot be read as {kind}") from None
-
-        def note(kind: str, group: Sequence[int] | np.ndarray, bad: np.ndarray | None) -> None:
-            if bad is not None and bad.any():
-                masks = zip(group, bad.reshape(len(group), rows), strict=True)
-                faults.update({self.of_kind(kind)[at]: mask for at, mask in masks if mask.any()})
 
         ids, dense = np.empty((rows, self.id_columns), np.int64), np.empty((rows, self.dense_columns), np.float32)
         feed: Feed = {"ids": ids, "dense": dense}
@@ -189,6 +194,10 @@ class Encoding:
         shown = "an empty cell" if value in (None, "") else f"{value!r:.60}"
         needs = _NEEDS[self.task if column.kind == "label" else column.kind]
         subject = f"the {column.kind}" if column.kind in ("label", "weight") else column.name
+        if isinstance(value, str) and _in_doubt(pa.array([value]), column):
+            fraction = "" if column.kind == "categorical" else f", or the fraction as {value.strip()}0"
+            doubt = f"has had only whole numbers, so {shown} is ambiguous: write an integer as digits alone{fraction}"
+            return row, column.name, f"{subject} {doubt}"
         return row, column.name, f"{subject} {needs}, not {shown}"
 
     def ids_of(self, column: str, values: Any) -> np.ndarray:
@@ -209,7 +218,8 @@ class Encoding:
         saved = json.loads(text)
         version = saved.pop("version", None) if isinstance(saved, dict) else None
         if version != VERSION:
-            raise ValueError(f"the feature encoding has version {version}, but this psfluid reads version {VERSION}")
+            problem = f"the feature encoding has version {version}, and this psfluid reads up to {VERSION}"
+            raise ValueError(problem + ": upgrade it" * (isinstance(version, int) and version > VERSION))
         read = _rebuilt(cls, saved)
         columns = tuple(_rebuilt(Column, column) for column in read.columns)
         return replace(read, columns=columns, layout=_rebuilt(Layout, read.layout))
@@ -269,7 +279,7 @@ class _Plan:
         for kind in KINDS[:-1] if self.complete else ():
             places, alike = [self.places[folded(column.name)] for column in encoding.of_kind(kind)], defaultdict(list)
             for at, column in enumerate(encoding.of_kind(kind)):
-                alike[types[places[at]], column.separators, column.weighted].append(at)
+                alike[types[places[at]], column.separators, column.weighted, column.whole].append(at)
             self.groups[kind] = [(np.array(group), [places[at] for at in group]) for group in alike.values()]
 
 
@@ -281,6 +291,12 @@ def _plan(encoding: Encoding, schema: pa.Schema) -> _Plan:
         plan = _Plan(encoding, schema)
         vars(encoding)["_plans"] = plan, *recent[:15]
     return plan
+
+
+def _in_doubt(array: pa.Array, column: Column) -> np.ndarray | None:
+    """Which cells of a column of whole numbers would be misread if they are whole numbers too."""
+    pattern = cells.FORMATTED if column.kind == "categorical" else cells.THOUSANDS
+    return cells.matches(array, pattern) if column.whole else None
 
 
 def _numbers(array: pa.Array, _: Column) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from psfluid.data.dialects import BadRowsError, LibSvm
+from psfluid.data.dialects import BadRowsError, Delimited, LibSvm
 from psfluid.data.encoding import Encoding
 from psfluid.data.errors import DataError
 from psfluid.data.feeds import Feed
@@ -26,11 +26,12 @@ SCATTERED_SPLIT_ROWS = 512
 
 _GLIMPSES = 32
 _DECODED_BYTES = 1 << 22
+_TOTALS = "this looks like a row of totals: remove it, or if it is data, end the file with another row"
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows. One that could not be parsed is all nulls, and is listed in `broken`."""
+    """Consecutive rows. One that is no data is listed in `broken`, and is all nulls if it could not be parsed."""
 
     table: pa.Table | pa.RecordBatch
     error: Callable[[int, str, int | None], DataError]
@@ -69,7 +70,16 @@ class TextFile:
     ) -> Iterator[Chunk]:
         """Some splits of a scanned file, or else all rows. Unless `thorough`, a chunk ends at its first broken row."""
         blocks = self._lines.blocks() if splits is None else self._lines.read(self._marks, splits)
-        return (self._parse(block, columns, thorough) for block in blocks)
+        block = next(blocks, None)
+        while block:
+            chunk = self._parse(block, columns, thorough)
+            following = next(blocks, None)
+            last_line = self._marks[-1, 1] if splits is not None else 0 if following else block.lines[-1]
+            for at in np.flatnonzero(block.lines[: len(chunk.table)] == last_line).tolist():
+                if isinstance(self._dialect, Delimited) and self._dialect.is_totals(block.rows[at : at + 1]):
+                    chunk.broken[at] = BadRowsError(_TOTALS)
+            yield chunk
+            block = following
 
     def sample(self, size: int) -> Iterator[pa.Table]:
         """About `size` bytes of rows, from all over the file unless it is compressed."""

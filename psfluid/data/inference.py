@@ -154,12 +154,12 @@ class _Sample:
             return ("list", "lists") if whole or len(self.others) else ("ignored", "lists of fractions")
         if not len(self.text):
             return "categorical", "empty in the sample"
-        # A few words among numbers are bad cells.
-        if len(self.others) > max(1, len(self.text) // (50 if whole else 10)) or not len(values):
+        if not self._is_numbers(50 if whole else 10):
             if _share(self.others, r"^\[.*\]$") > 0.9 or _share(self.text, r"\w\|\w") > 0.1:
                 return "list", "text like [a, b] or a|b"
             if _share(self.others, _GROUPED_NUMBER) > 0.98:
-                raise self._ambiguous(self.others[0].as_py(), "numbers or ids", "--categorical or --lists")
+                remedy = "name the column in --categorical or --lists"
+                raise self._ambiguous(self.others[0].as_py(), "numbers or ids", remedy)
             if _share(self.text, r"^\d+([ ,;]+\d+)*$") > 0.98:
                 return "list", "several integers in a cell"
             return "categorical", "text"
@@ -186,25 +186,40 @@ class _Sample:
             absent = "".join(mark for mark in _SEPARATORS if mark not in present)
             marks = absent + ("" if cells.is_list(self.type) else "".join(present[:1]))
             return Column(self.name, kind, why, separators=marks, weighted=self.weighted or pairs)
-        if kind != "numeric" or not len(self.values):
+        if kind == "ignored" or not len(self.values):
             return Column(self.name, kind, why)
+        if kind == "categorical":  # whoever asks for ids like 1,5 gets them
+            plain = self.text if why == _ASKED else self.text.filter(pc.invert(pc.is_in(self.text, self.others)))
+            return Column(self.name, kind, why, whole=self._is_whole() and not _share(plain, cells.FORMATTED))
+        column = Column(self.name, kind, why, whole=self._is_whole())
+        if kind == "weight":
+            return column
         if why != _ASKED:
-            self._refuse_thousands()
+            self._refuse_thousands("name the column in --numeric")
         low, middle, high = np.quantile(self.values.clip(-1e38, 1e38).astype(np.float32), [0.01, 0.5, 0.99]).tolist()
         if (self.values == np.floor(self.values)).all() and (abs(low) <= 10 or 0 <= 10 * low < middle):
-            return Column(self.name, kind, why)
-        return Column(self.name, kind, why, low, (middle - low or high - low or 16) / 16)
+            return column
+        return replace(column, origin=low, unit=(middle - low or high - low or 16) / 16)
 
-    def _refuse_thousands(self) -> None:
+    def _is_numbers(self, rarity: int) -> bool:
+        """A few words among numbers, up to one in `rarity`, are bad cells."""
+        return len(self.values) > 0 and len(self.others) <= max(1, len(self.text) // rarity)
+
+    def _is_whole(self) -> bool:
+        """Whether it has only whole numbers, and none written as 5.000, which would then be in doubt itself."""
+        are_whole = bool((self.values == np.floor(self.values)).all())
+        return are_whole and self._is_numbers(50) and not _share(self.text, cells.THOUSANDS)
+
+    def _refuse_thousands(self, remedy: str) -> None:
         """Among plain integers, 2.610 is no fraction: whatever writes 5 for 5.000 would write 2.61."""
         pointed = self.text.filter(pc.match_substring(self.text, "."))
         in_threes = len(pointed) < len(self.text) and _share(pointed, r"^-?[1-9]\d{0,2}(\.\d{3})+$") == 1
         if in_threes and (_share(pointed, "0$") or len(pc.unique(pointed)) >= 100):
-            raise self._ambiguous(pointed[0].as_py(), "thousands or fractions", "--numeric")
+            raise self._ambiguous(pointed[0].as_py(), "thousands or fractions", remedy)
 
-    def _ambiguous(self, cell: str, readings: str, flags: str) -> DataError:
+    def _ambiguous(self, cell: str, readings: str, remedy: str) -> DataError:
         problem = f"{self.name} has cells like {cell!r}, which may be {readings}"
-        return DataError(self.path, f"{problem}: write numbers like 1234.5, or name the column in {flags}")
+        return DataError(self.path, f"{problem}: write numbers like 1234.5, or {remedy}")
 
     def label(self, task: str | None) -> tuple[str, Column]:
         """The task, and the column as its label."""
@@ -220,10 +235,13 @@ class _Sample:
         if not task and (mixed if binary else len(distinct) == 2):
             problem = f"the label {self.name} has the values {', '.join(f'{v:g}' for v in distinct[:5])}"
             raise DataError(self.path, f"{problem}: write two classes as 0/1, or give the --task")
+        if not task:
+            self._refuse_thousands("give the --task")
         task = task or ("binary" if binary else "regression")
         values = values > 0 if task == "binary" else values
         why = "binary" if task == "binary" else f"regression, from {values.min():g} to {values.max():g}"
-        return task, Column(self.name, "label", why, float(values.mean()), float(values.std()) or 1.0)
+        mean, deviation = float(values.mean()), float(values.std()) or 1.0
+        return task, Column(self.name, "label", why, mean, deviation, whole=task != "binary" and self._is_whole())
 
 
 def _share(text: pa.Array, pattern: str) -> float:

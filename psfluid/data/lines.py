@@ -20,6 +20,7 @@ from psfluid.kernels.text import find_rows
 
 BLOCK_BYTES = 1 << 21
 MAX_LINE_BYTES = 1 << 20
+NO_FILLER = -1
 
 _FOREIGN_STARTS = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "the text is UTF-16; save it as UTF-8",
@@ -45,7 +46,7 @@ class Lines:
     delimiter: int = 0
     """The byte after which a quote opens a cell; 0 if quotes mean nothing."""
     filler: int = ord("\t")
-    """A line of nothing but spaces and this byte is blank."""
+    """A line of nothing but spaces and this byte is blank. With `NO_FILLER`, even an empty line is a row."""
     first_line: int = 1
     """The rows above this line are a title and a header."""
 
@@ -65,16 +66,18 @@ class Lines:
     def index(self, min_splits: int, max_rows: int) -> np.ndarray:
         """For each split, and for the end of the file: the offset, the line, and the rows that precede it.
 
-        There are at least `min_splits`, given that many rows, of one size but for the last.
+        There are at least `min_splits`, given that many rows, of one size but for the last. The end has the last
+        row's line.
         """
-        kept, stride, rows, end = [], 1, 0, 0
+        kept, stride, rows, end, line = [], 1, 0, 0, 0
         for _, offset, end, found in self._walk(BLOCK_BYTES):  # noqa: B007
             numbers = np.arange(rows, rows := rows + len(found))
+            line = found[-1, 2] if len(found) else line
             while stride < max_rows and rows >= 2 * stride * min_splits:
                 stride *= 2
             kept.append(np.column_stack([offset + found[:, 0], found[:, 2], numbers])[numbers % stride == 0])
         marks = np.concatenate(kept)
-        return np.vstack([marks[marks[:, 2] % stride == 0], (end, 0, rows)])
+        return np.vstack([marks[marks[:, 2] % stride == 0], (end, line, rows)])
 
     def read(self, marks: np.ndarray, splits: Iterable[int]) -> Iterator[Block]:
         """The rows of some splits, in blocks that are worth a call to a parser. If compressed, they must ascend."""
@@ -113,7 +116,7 @@ class Lines:
             while not last:
                 more = stream.read(size)
                 text, last = rest + more, len(more) < size
-                if last and not text.endswith(b"\n"):
+                if last and text and not text.endswith(b"\n"):
                     text += b"\n"
                 found, lines, cut = self._find(text, line, last)
                 long = found[found[:, 1] - found[:, 0] > MAX_LINE_BYTES, 2]
@@ -124,7 +127,7 @@ class Lines:
                 rest, offset, line = text[cut:], offset + cut, line + lines
 
     def _find(self, text: bytes, first_line: int, last: bool) -> tuple[np.ndarray, int, int]:
-        found = np.empty((len(text) // 2 + 1, 3), np.int64)  # only the pages that get used cost memory
+        found = np.empty((len(text) + 1, 3), np.int64)  # only the pages that get used cost memory
         rows, lines, cut = find_rows(np.frombuffer(text, np.uint8), self.delimiter, self.filler, last, found)
         return found[:rows] + np.array([0, 0, first_line]), lines, cut
 

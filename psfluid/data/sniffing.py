@@ -12,7 +12,7 @@ from psfluid.data.cells import numbers
 from psfluid.data.dialects import DELIMITERS, Delimited, Dialect, LibSvm, MultiSlot, split
 from psfluid.data.errors import DataError
 from psfluid.data.layout import CRITEO_COLUMNS, Layout, folded
-from psfluid.data.lines import Lines
+from psfluid.data.lines import NO_FILLER, Lines
 from psfluid.data.storage import Stored
 
 LABELS = ("label", "click", "clicked", "is_click", "target", "y", "rating")
@@ -22,6 +22,8 @@ _HEAD_ROWS = 100
 _TITLE_ROWS = 20
 _LIBSVM = re.compile(rb"\s*([^\s:,;]+\s+)?([\w:]+:[-+.\deE]+\s+)+(#.*\s*)?")
 _NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_HASH = re.compile(r"\s*[0-9a-fA-F]{8}\s*")
+_UNNAMED = "Unnamed: {}"
 _CRITEO = Layout("criteo", CRITEO_COLUMNS, ("label",))
 
 
@@ -64,28 +66,72 @@ def _delimited(
         width, count = max(widths.items(), key=lambda item: (item[1], item[0]))
         return 0 if width == 1 else count * (0.1 if delimiter == " " else 1)
 
-    delimiter = "\t" if layout.format == "tsv" else max(DELIMITERS, key=regularity)
+    # Below a header of one name, commas and spaces are part of the values.
+    is_alone = [folded(name) for name in wanted] == [folded(cell) for cell in split(rows[0], "\t")]
+    delimiter = "\t" if layout.format == "tsv" or is_alone else max(DELIMITERS, key=regularity)
     lines = replace(lines, delimiter=ord(delimiter), filler=ord(" " if delimiter == "\t" else "\t"))
     head = [(line, split(row, delimiter)) for line, row in _head(lines)]
     width = max(Counter(len(cells) for _, cells in head).items(), key=lambda item: (item[1], item[0]))[0]
     header = _header(head[:_TITLE_ROWS], width, layout.names or wanted, guess=not layout.names)
     if header and layout.format != "criteo":
         line, cells = header
-        names = tuple(cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(cells))
+        names = tuple(cell.strip() or _UNNAMED.format(at) for at, cell in enumerate(cells))
         lines = replace(lines, first_line=line + 1)
-    elif layout.names:
-        names = layout.fitted(width)
-    elif layout.format == "criteo" or (width in (39, 40) and _most([_is_criteo(cells) for _, cells in head])):
-        names = _CRITEO.fitted(width)
     else:
-        problem = f"there is no header: name the {width} columns with --columns, or give the --format"
-        raise DataError(lines.file.name, problem, head[0][0])
-    if lines.first_line == 1:
-        lines = replace(lines, first_line=_below_title(head, width))
+        full = [cells for _, cells in head if len(cells) == width]
+        names = _named(lines.file, full, layout, wanted) if layout.names else _criteo_names(full, layout)
+        if not names:
+            problem = f"there is no header: name the {width} columns with --columns, or give the --format"
+            raise DataError(lines.file.name, problem, head[0][0])
+        lines = replace(lines, first_line=_below_title(head, width) if width > 1 else 1)
     # A row of empty cells is a spreadsheet's blank line, unless there is no label to be missed in it.
     if {folded(name) for name in layout.optional[:1] or LABELS} & set(map(folded, names)):
         lines = replace(lines, filler=ord(delimiter))
+    elif len(names) == 1:  # a blank line is how its one cell is left empty
+        lines = replace(lines, filler=NO_FILLER)
     return lines, Delimited(names, delimiter), layout
+
+
+def _readings(rows: list[list[str]], layout: Layout) -> list[tuple[str, ...]]:
+    """Each way to name the cells of rows with no header, where the empty ones at the end may be no columns."""
+    width = len(rows[0])
+    used = next((count for count in range(width, 0, -1) if any(row[count - 1].strip() for row in rows)), 1)
+    fits = [names for count in range(width, used - 1, -1) if len(names := layout.fitted(count)) == count]
+    return [(*names, *map(_UNNAMED.format, range(len(names), width))) for names in fits]
+
+
+def _named(file: Stored, rows: list[list[str]], layout: Layout, wanted: Sequence[str]) -> tuple[str, ...]:
+    """The layout's names. Rows to be scored that end in a delimiter may lack their label, or else their last value."""
+    names, *others = _readings(rows, layout) or [layout.names]
+    needed = set(map(folded, wanted))
+
+    def places(reading: Sequence[str]) -> dict[str, int]:
+        return {name: at for at, name in enumerate(reading) if folded(name) in needed}
+
+    rivals = [other for other in others if places(other) != places(names) and len(places(other)) == len(places(names))]
+    if rivals and layout.optional[0] in names:
+        labels = numbers(pa.array([row[names.index(layout.optional[0])] for row in rows], pa.string()))
+        if not np.isfinite(labels).any():
+            return rivals[0]
+        if np.isin(labels, (-1, 0, 1)).all():
+            return names
+    if rivals:
+        problem = "every row ends in a delimiter, so it is unclear whether the last cell is a column: add a header"
+        raise DataError(file.name, problem, 1)
+    return names
+
+
+def _criteo_names(rows: list[list[str]], layout: Layout) -> tuple[str, ...]:
+    """Criteo's columns, with or without the label, whichever the cells suit better. Nothing if they are not its."""
+
+    def suited(names: Sequence[str]) -> int:
+        forms = [_HASH if name.startswith("C") else _NUMBER for name in names]
+        return sum(bool(form.fullmatch(cell)) for row in rows for form, cell in zip(forms, row, strict=True))
+
+    names = max(_readings(rows, _CRITEO), key=suited, default=())
+    if layout.format == "criteo":
+        return names or CRITEO_COLUMNS
+    return names if names and _most([_is_criteo(row[: names.index("C26") + 1]) for row in rows]) else ()
 
 
 def _header(
@@ -95,7 +141,8 @@ def _header(
     names = set(map(folded, known))
     for line, cells in head:
         found = names & set(map(folded, cells))
-        if 2 * len(found) > len(names) and len(cells) >= min(2, width) and not all(map(_NUMBER.fullmatch, found)):
+        is_most = 2 * len(found) > (len(names) if guess else min(len(names), width))  # it may leave the label out
+        if is_most and len(cells) >= min(2, width) and not all(map(_NUMBER.fullmatch, found)):
             return line, cells
     for line, cells in head if guess else ():
         filled = [cell for cell in cells if cell.strip()]
@@ -122,7 +169,7 @@ def _below_title(head: list[tuple[int, list[str]]], width: int) -> int:
 def _is_criteo(cells: list[str]) -> bool:
     counts, ids = cells[:-26], [cell.strip() for cell in cells[-26:]]
     numeric = _most([not cell.strip() or _NUMBER.fullmatch(cell) for cell in counts])
-    return numeric and _most([not cell or re.fullmatch(r"[0-9a-fA-F]{8}", cell) for cell in ids])
+    return numeric and _most([not cell or _HASH.fullmatch(cell) for cell in ids])
 
 
 def _slots(row: bytes) -> list[list[str]]:

@@ -39,7 +39,8 @@ def hash_integers(values: np.ndarray, salt: np.uint64) -> np.ndarray:
 def find_rows(text: np.ndarray, delimiter: int, filler: int, last: bool, found: np.ndarray) -> tuple[int, int, int]:
     """Note in `found` the start, the end and the line index of each row that holds more than spaces and `filler`.
 
-    A row ends in LF, CRLF or CR. With a `delimiter`, a cell that is properly quoted may hold line ends.
+    If `filler` is negative, every line is a row. A row ends in LF, CRLF or CR. With a `delimiter`, a cell that is
+    properly quoted may hold line ends.
     Unless this is the `last` of the text, a row that may go on is left. Returns the rows, lines and bytes passed.
     """
     size = len(text)
@@ -60,7 +61,7 @@ def find_rows(text: np.ndarray, delimiter: int, filler: int, last: bool, found: 
         first = start
         while first < at and text[first] in (_SPACE, filler):
             first += 1
-        blank = first == at
+        blank = first == at and filler >= 0
         at += 2 if text[at] == _RETURN and at + 1 < size and text[at + 1] == _LINE_FEED else 1
         if not blank:
             found[rows, 0], found[rows, 1], found[rows, 2] = start, at, lines

@@ -94,7 +94,7 @@ def test_what_is_wrong_or_ambiguous_is_refused(tmp_path, text, arguments, cause)
 
 def test_a_row_of_totals_is_a_bad_row_and_not_a_regression(tmp_path):
     (tmp_path / "a").write_text("site,click\n" + "a,1\nb,0\n" * 10 + "Total,10\n")
-    with pytest.raises(DataError, match="line 22, column 2"):
+    with pytest.raises(DataError, match="line 22: this looks like a row of totals"):
         list(FileSource(tmp_path / "a", infer_encoding(tmp_path / "a"), 99)(0, 1, 0))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from psfluid.data.encoding import Encoding
 from psfluid.data.errors import DataError
 from psfluid.data.feeds import join
 from psfluid.data.generate import generate_click_log
@@ -80,6 +81,7 @@ SAME = {
     "bom": lambda text: b"\xef\xbb\xbf" + text,
     "crlf": lambda text: text.replace(b"\n", b"\r\n"),
     "cr": lambda text: text.replace(b"\n", b"\r"),
+    "trailing tabs": lambda text: text.replace(b"\n", b"\t\t\r\n"),
     "no final newline": lambda text: text[:-1],
     "blank lines": lambda text: b"\n" + text.replace(b"\n1", b"\n\n  \r\n1") + b"\n ",
     "pandas floats": lambda text: each_cell(text, lambda at, cell: cell + b".0" if cell and at < 14 else cell),
@@ -111,7 +113,7 @@ def test_files_as_people_save_them_give_the_clean_result(log, log_path, save, re
 REFUSED = {
     "is UTF-16": lambda text: text.decode().encode("utf-16"),
     "or UTF-16": lambda text: text.decode().encode("utf-16-le"),
-    "no header": lambda text: text.replace(b"\n", b"\t\n"),
+    "no header": lambda text: text.replace(b"\n", b"\tx\n"),
     "empty": lambda text: b"",
     "is empty": lambda text: gzip.compress(b"\n \n"),
     "zip archive": lambda text: b"PK\x03\x04" + text,
@@ -136,6 +138,7 @@ def test_other_forms_are_refused_by_cause(small, save, read, cause):
         (1, b"2", "label must be 0/1"),
         (1, b"", "not an empty cell"),
         (2, b"1,935", "I1 must be a number or empty, not '1,935'"),
+        (3, b"6.022", "'6.022' is ambiguous: write an integer as digits alone, or the fraction as 6.0220"),
         (7, b"inf", "I6 must be a number"),
         (7, b"1e99", "I6 must be a number"),
         (15, b"caf\xe9", "not UTF-8"),
@@ -231,3 +234,89 @@ def test_a_title_above_a_file_with_no_header_is_no_row(tmp_path, labelled, padde
     end = "\t" * rows[0].count("\t") * padded + "\n"
     (titled := tmp_path / "titled.tsv").write_text("".join(["Clicks of May", end, end, *rows]))
     np.testing.assert_equal(list(stream(titled, encoding, 100)), list(stream(clean, encoding, 100)))
+
+
+def saved(encoding):
+    return Encoding.from_json(encoding.to_json())
+
+
+COUNTS = "y,hour_id,count,share\n" + "".join(f"{1000 + n},{14102100 + n % 3},{n},{n / 8}\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [(2, cell) for cell in ("14,102,100", "14.102.100", "14\u00a0102\u00a0100", "1,41,02,100", "1.41E+07", "14.000")]
+    + [(2, "14102100,00"), (2, "+14102100"), (2, "$14102100"), (3, "6.022"), (3, " -6.000 "), (1, "1.010")],
+)
+def test_a_formatted_number_in_a_column_of_whole_ones_is_ambiguous(save, read, column, cell):
+    encoding, row = saved(infer_encoding(save(COUNTS.encode()))), ["1001", "14102100", "5", "1.125"]
+    row[column - 1] = f'"{cell}"'
+    error = refusal(read, save(f"{COUNTS}{','.join(row)}\n".encode()), encoding)
+    assert (error.line, error.column) == (42, column)
+    assert f"{cell!r} is ambiguous" in error.problem
+
+
+def test_fractions_and_new_ids_in_a_column_of_whole_numbers_are_read(save, read):
+    encoding = saved(infer_encoding(save(COUNTS.encode()))).features
+    counts, hours = ["2.5", "0.125", "6.0220", "1234.567", "7.0"], ["2.5", "unknown", "-1", "1e5", "14102100.0"]
+    text = "hour_id,count,share\n" + "".join(
+        f"{hour},{count},6.022\n" for hour, count in zip(hours, counts, strict=True)
+    )
+    typed = {"hour_id": [*hours[:-1], "14102100"], "count": [2.5, 0.125, 6.022, 1234.567, 7], "share": [6.022] * 5}
+    np.testing.assert_equal(read(save(text.encode()), encoding), encoding.encode(typed))
+
+
+def test_what_training_had_is_never_in_doubt(save, read):
+    path = save(b'y,count,code\n1,5.000,"1,5"\n0,12.000,2\n1,7.000,3\n')
+    encoding = infer_encoding(path, categorical="code")
+    np.testing.assert_equal(
+        read(path, encoding), encoding.encode({"y": [1, 0, 1], "count": [5, 12, 7], "code": ["1,5", 2, 3]})
+    )
+
+
+def test_a_label_with_thousands_is_refused_in_training(save):
+    assert "thousands or fractions" in refusal(infer_encoding, save(b"y;b\n950;1\n2.610;2\n12;3\n")).problem
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda text: gzip.compress(text, 1)])
+def test_a_last_row_of_totals_is_a_bad_row(log, save, read, encoding, pack):
+    path = save(pack(log + b"Total" + b"\t9" * 13 + b"\t" * 26 + b"\n\n"))
+    error = refusal(read, path, encoding.features)
+    assert error.line == 12_001 and "a row of totals" in error.problem
+    skipped = join(list(stream(path, encoding.features, 5000, skip_bad_rows=True)))["skipped"]
+    assert np.flatnonzero(skipped).tolist() == [12_000]
+
+
+def test_total_is_a_value_in_any_other_row(save, read):
+    text = b"brand,litres,rating\nShell,2.5,3\nTotal,1.5,4\nEsso,1,5\n"
+    encoding = infer_encoding(save(text))
+    assert read(save(text), encoding)["label"].ravel().tolist() == [3, 4, 5]
+    assert FileSource(save(text + b"Grand Total,5,12\n"), encoding, 8, skip_bad_rows=True).rows == 3
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("header", [["Genre"], []])
+def test_a_blank_line_in_a_file_of_one_column_is_a_row(save, read, end, header):
+    encoding = infer_encoding(save(b"1,Drama\n0,Noir\n"), columns="y,genre").features
+    cells = ["", "Drama", "", "", "Noir", " ", *["Film Noir"] * 9 * len(header), ""]
+    path = save(end.join([*header, *cells, ""]).encode())
+    np.testing.assert_equal(read(path, encoding)["ids"].ravel(), encoding.ids_of("genre", cells))
+
+
+def test_criteo_rows_with_a_trailing_tab_and_no_label_are_not_shifted(small, save, read, encoding):
+    bare = re.sub(rb"(?m)^[01]\t", b"", small)
+    clean = read(save(bare), encoding.features)
+    np.testing.assert_equal(read(save(bare.replace(b"\n", b"\t\n")), encoding.features), clean)
+    np.testing.assert_equal(read(save(small.replace(b"\n", b"\t\n")), encoding.features), clean)
+    no_last = re.sub(rb"(?m)\w*$", b"", small)
+    np.testing.assert_equal(read(save(no_last), encoding.features)["ids"][:, :-1], clean["ids"][:, :-1])
+
+
+def test_named_columns_may_be_followed_by_a_delimiter(save, read):
+    encoding = infer_encoding(save(b"1,a,7,\n0,b,8,\n"), columns="y,site,user").features
+    clean = encoding.encode({"site": ["a", "b"], "user": [7, 8]})
+    for text in (b"1,a,7\n0,b,8\n", b"1,a,7,\n0,b,8,\n", b"a,7,\nb,8,\n"):
+        np.testing.assert_equal(read(save(text), encoding), clean)
+    no_users = encoding.encode({"site": ["a", "b"], "user": [None, None]})
+    np.testing.assert_equal(read(save(b"1,a,\n0,b,\n"), encoding), no_users)
+    assert "add a header" in refusal(read, save(b"5,7,\n6,8,\n"), encoding).problem
