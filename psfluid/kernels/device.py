@@ -7,11 +7,14 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda
+from psfluid.kernels.aligned import aligned_empty
+
+_OWN = np.ndarray, np.generic
 
 
 def on_host(array: Any) -> bool:
     """Whether `array` is NumPy's own."""
-    return isinstance(array, np.ndarray | np.generic)
+    return isinstance(array, _OWN)
 
 
 def select(array: Any) -> Any:
@@ -63,11 +66,14 @@ def move(array: Any, like: Any) -> Array:
 
 def filled(shape: int | Sequence[int], value: Any, dtype: Any, like: Array) -> Array:
     """`np.full(..., like=like)`, which CuPy refuses, as it does `np.ones`: NumPy passes them a `device` as well."""
-    array = np.empty(shape, dtype, like=like)
+    if type(like) is np.ndarray:
+        array = aligned_empty((shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
+    else:
+        array = np.empty(shape, dtype, like=like)
     np.copyto(array, value, "unsafe")
     return array
 
 
 def number(array: Array) -> Any:
     """A one-element array as an operand: a Python number on the host, and on a device itself, so as not to wait."""
-    return array.item() if on_host(array) else array
+    return array.item() if isinstance(array, _OWN) else array

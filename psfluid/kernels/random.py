@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from psfluid.kernels.aligned import aligned_empty
 from psfluid.kernels.index import flat_ids
 from psfluid.kernels.jit import compiled, mix
 
@@ -26,7 +27,7 @@ class Distribution:
         """The rows with these ids, on the host."""
         if self.law == "constant":
             return np.full((len(ids), dim), self.location, dtype)
-        out = np.empty((len(ids), dim), np.float64 if dtype == np.float64 else np.float32)
+        out = aligned_empty((len(ids), dim), np.dtype(np.float64 if dtype == np.float64 else np.float32))
         _draw(LAWS.index(self.law), float(self.location), float(self.scale), np.uint64(self.key), flat_ids(ids), out)
         return out.astype(dtype, copy=False)
 

@@ -1,11 +1,13 @@
 """Gathering and summing rows of a matrix. Indices are on the host, and their bounds are the caller's to check."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows, offsets_of
 from psfluid.kernels import cuda
+from psfluid.kernels.aligned import aligned_empty
 from psfluid.kernels.device import on_host, select, to_device
 from psfluid.kernels.index import IdSet, flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, compiled, prefetch_row
@@ -36,9 +38,9 @@ def take_rows(matrix: Array, rows: np.ndarray) -> Array:
         present = np.flatnonzero(rows >= 0)
         out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
         return out
-    out = np.empty((len(rows), matrix.shape[1]), matrix.dtype)
+    out = aligned_empty((len(rows), matrix.shape[1]), matrix.dtype)
     (flat, stride), rows = flat_view(matrix), flat_ids(rows)
-    in_slices(lambda part: _take_rows(frozen(flat), stride, rows[part], out[part]), len(out), out.nbytes)
+    in_slices(lambda part: _take_rows(frozen(flat), stride, rows[part], out[part]), len(out), 2 * out.nbytes)
     return out
 
 
@@ -59,7 +61,7 @@ def _take_rows(flat: np.ndarray, stride: int, rows: np.ndarray, out: np.ndarray)
 def add_rows(total: Array, rows: np.ndarray, values: Array, weight: float = 1.0) -> Array:
     """Add `weight * values[i]` to `total[rows[i]]` for each i in order, in place. `total` is contiguous."""
     if _compilable(total):
-        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight), len(total))
+        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight), len(total), 0, len(total))
     elif cuda.takes(total):
         distinct = IdSet(rows)
         starts = offsets_of(np.bincount(distinct.inverse))
@@ -81,20 +83,27 @@ def _grouped(groups: np.ndarray, cursors: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float, begun: int) -> int:
-    """The rows of `total` from `begun` on hold nothing yet, and first come in order. Returns how many do now."""
+def _add_rows(
+    total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float, begun: int, start: int, stop: int
+) -> int:
+    """Add to the rows of `total` from `start` to `stop`.
+
+    Those from `begun` on hold nothing yet, and first come in order. Returns how many do now.
+    """
     dim = total.shape[1]
     for i in range(len(rows)):
         if i + AHEAD < len(rows):
-            prefetch_row(total, rows[i + AHEAD] * dim, dim)
-        row = np.uint64(rows[i])
-        if rows[i] < begun:
-            for j in range(dim):
-                total[row, j] += weight * values[i, j]
-        else:
-            begun += 1
+            prefetch_row(total, min(max(rows[i + AHEAD], start), stop - 1) * dim, dim)
+        row, is_first = np.uint64(rows[i]), rows[i] >= begun
+        begun += is_first
+        if not start <= rows[i] < stop:
+            continue
+        if is_first:
             for j in range(dim):
                 total[row, j] = weight * values[i, j]
+        else:
+            for j in range(dim):
+                total[row, j] += weight * values[i, j]
     return begun
 
 
@@ -102,15 +111,23 @@ def weighted_sum(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
     """The sum of each matrix times its weight, taken in order, with each row listed once."""
     first = terms[0][0]
     rows = IdSet(np.concatenate([term.rows for term, _ in terms]) if len(terms) > 1 else first.rows)
-    shape, dtype, compilable = (len(rows.ids), first.values.shape[1]), first.values.dtype, _compilable(first.values)
-    total = np.empty(shape, dtype) if compilable else np.zeros(shape, dtype, like=first.values)
-    start = begun = 0
-    for term, weight in terms:
-        places, start = rows.inverse[start : start + len(term.rows)], start + len(term.rows)
-        if compilable:
-            begun = _add_rows(total, frozen(places), frozen(term.values), dtype.type(weight), begun)
-        else:
-            add_rows(total, places, term.values, weight)
+    shape, dtype = (len(rows.ids), first.values.shape[1]), first.values.dtype
+    bounds = itertools.pairwise(itertools.accumulate((len(term.rows) for term, _ in terms), initial=0))
+    placed = [(rows.inverse[a:b], term.values, weight) for (a, b), (term, weight) in zip(bounds, terms, strict=True)]
+    if _compilable(first.values):
+        total = aligned_empty(shape, dtype)
+        prepared = [(frozen(places), frozen(values), dtype.type(weight)) for places, values, weight in placed]
+
+        def add(part: slice) -> None:
+            begun = 0
+            for term in prepared:
+                begun = _add_rows(total, *term, begun, *part.indices(len(total))[:2])
+
+        in_slices(add, len(total), 2 * total.nbytes)
+    else:
+        total = np.zeros(shape, dtype, like=first.values)
+        for term in placed:
+            add_rows(total, *term)
     return SelectedRows(rows.ids, total, first.height, distinct=True)
 
 

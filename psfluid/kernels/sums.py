@@ -6,6 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.device import filled
+from psfluid.kernels.products import product
 
 _SMALL = 2048  # elements; below this, making the vector of ones costs more than it saves
 _LONG = 512  # from here NumPy's pairwise sum of a row is as fast, and rounds less
@@ -21,8 +22,9 @@ def summed(x: Array, axes: tuple[int, ...]) -> Array:
         rows, columns = math.prod(before), math.prod(after)
         count = x.size // (rows * columns)
         if columns > 1 or count < _LONG:
-            ones = filled(count, 1, x.dtype, x)
-            out = x.reshape(rows, count) @ ones if columns == 1 else ones @ x.reshape(rows, count, columns)
+            ones = filled((1, count), 1, x.dtype, x)
+            factors = (x.reshape(rows, count), ones.T) if columns == 1 else (ones, x.reshape(rows, count, columns))
+            out = product(*factors)
             return out.reshape(before + (1,) * len(axes) + after)
     return x.sum(axes, x.dtype, keepdims=True)
 

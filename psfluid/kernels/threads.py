@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from psfluid.kernels.jit import numba
 
-BYTES_PER_THREAD = 512 << 10
+BYTES_PER_THREAD = 1 << 20
 """The least memory traffic that repays waking a thread."""
 
 _limit: int | None = None
@@ -29,8 +29,13 @@ def limit_threads(loops: int, blas: int) -> None:
 
 def thread_limit() -> int:
     """Unless it has been set, as many as BLAS is given."""
+    return _limit or _given_threads()
+
+
+@functools.cache
+def _given_threads() -> int:
     given = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
-    return _limit or (int(given) if given.isdigit() and int(given) else cores())
+    return min(int(given), cores()) if given.isdigit() and int(given) else cores()
 
 
 def in_parallel(task: Callable[[int], object], count: int) -> None:
@@ -43,9 +48,14 @@ def in_parallel(task: Callable[[int], object], count: int) -> None:
             task(index) if other.cancel() else other.result()  # no thread has got to it, so do not wait for one
 
 
+def is_one_slice(nbytes: int) -> bool:
+    """Whether a loop over so much memory is too short to share."""
+    return nbytes < 2 * BYTES_PER_THREAD
+
+
 def in_slices(task: Callable[[slice], object], length: int, nbytes: int) -> None:
     """Call `task` on slices that together cover `length` items, which take `nbytes` in all."""
-    count = 1 if nbytes < 2 * BYTES_PER_THREAD else min(nbytes // BYTES_PER_THREAD, length, thread_limit())
+    count = 1 if is_one_slice(nbytes) else min(nbytes // BYTES_PER_THREAD, length, thread_limit())
     if count == 1:
         task(slice(None))
     else:

@@ -5,6 +5,7 @@ On the host it is compiled for scalars into one fused loop. On a GPU it is trace
 On any other device the same function is called on arrays.
 It may call other such functions of its own module.
 Float literals would widen float32 to float64, so a formula takes its constants as `numbers`.
+A subnormal result is stored as zero: a moment that decays would stay subnormal for ever, which slows many processors.
 """
 
 import functools
@@ -12,42 +13,54 @@ import hashlib
 import inspect
 import marshal
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda, cuda_formula
+from psfluid.kernels.blend import Blend
 from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
-from psfluid.kernels.jit import AHEAD, inlined, numba, overload, prefetch_row
+from psfluid.kernels.jit import AHEAD, compiled, inlined, overload, prefetch_row
 from psfluid.kernels.rows import flat_view
-from psfluid.kernels.threads import in_slices
+from psfluid.kernels.threads import in_slices, is_one_slice
 
 Formula = Callable[..., tuple[Any, ...]]
 
-_ONE_ROW = flat_ids(np.zeros(1))
 _inline = functools.cache(functools.partial(inlined, error_model="numpy"))
 
 
-def update_all(formula: Formula, state: Sequence[Array], gradient: Array, numbers: Sequence[Any]) -> None:
+def update_all(formula: Formula, state: Sequence[Array], gradient: Array | Blend, numbers: Sequence[Any]) -> None:
     """Update every element of the contiguous arrays in `state`."""
-    for array in state:
-        if array.size != gradient.size:
-            raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
-    if on_host(gradient):
-        loop, scalars = _loop(formula), _scalars(numbers, state[0].dtype)
-        flat, values = [array.reshape(-1) for array in state], frozen(gradient).reshape(1, -1)
-
-        def run(part: slice) -> None:
-            loop(tuple([array[part] for array in flat]), 0, _ONE_ROW, values[:, part], scalars)
-
-        in_slices(run, values.size, values.nbytes)
-    elif cuda.takes(*state):
+    if isinstance(gradient, Blend):
+        return _update_on_host(formula, state, gradient.x, (gradient.y.ravel(), gradient.a, gradient.b), numbers)
+    if type(gradient) is np.ndarray:
+        return _update_on_host(formula, state, gradient, None, numbers)
+    _require_size(state, gradient.size)
+    if cuda.takes(*state):
         cuda_formula.update(formula, state, None, _laid_out_as(state[0], gradient), numbers)
     else:
         for array, new in zip(state, formula(gradient.reshape(state[0].shape), *state, *numbers), strict=True):
             array[...] = new
+    return None
+
+
+def _update_on_host(formula: Formula, state: Sequence[Array], x: Array, blend: Any, numbers: Sequence[Any]) -> None:
+    size, loop = x.size, _loops(formula).dense
+    _require_size(state, size)
+    flat, x, floats = tuple([array.ravel() for array in state]), x.ravel(), _floats(numbers)
+    traffic = x.nbytes * (len(flat) + 1)
+    if is_one_slice(traffic):
+        loop(flat, x, blend, floats, 0, size)
+    else:
+        in_slices(lambda part: loop(flat, x, blend, floats, *part.indices(size)[:2]), size, traffic)
+
+
+def _require_size(state: Sequence[Array], size: int) -> None:
+    for array in state:
+        if array.size != size:
+            raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
 
 
 def update_rows(
@@ -57,11 +70,10 @@ def update_rows(
     if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
         raise ValueError("a table, its gradient and its optimizer state must have the same shape")
     if on_host(gradient):
-        loop, scalars = _loop(formula), _scalars(numbers, state[0].dtype)
-        (flat, strides), at, values = zip(*map(flat_view, state), strict=True), flat_ids(rows), frozen(gradient)
-        in_slices(
-            lambda part: loop(flat, strides[0], at[part], values[part], scalars), len(at), values.nbytes * len(flat)
-        )
+        loop, floats, at, values = _loops(formula).by_row, _floats(numbers), flat_ids(rows), frozen(gradient)
+        flat, strides = zip(*map(flat_view, state), strict=True)
+        traffic = values.nbytes * (len(flat) + 1)
+        in_slices(lambda part: loop(flat, strides[0], at[part], values[part], floats), len(at), traffic)
     elif cuda.takes(*state):
         at = to_device(flat_ids(rows), gradient)
         cuda_formula.update(formula, state, at, _laid_out_as(state[0], gradient), numbers)
@@ -75,13 +87,18 @@ def _laid_out_as(state: Array, gradient: Array) -> Array:
     return gradient.astype(state.dtype, "C", copy=False)
 
 
-def _scalars(numbers: Sequence[Any], dtype: np.dtype) -> tuple[Any, ...]:
+def _floats(numbers: Sequence[Any]) -> tuple[float, ...]:
     # A hash table is on the host even when its learning rate is on a device.
-    return tuple([dtype.type(n if isinstance(n, (int, float)) else to_host(n).item()) for n in numbers])
+    return tuple([float(n if isinstance(n, (float, int)) else to_host(n).item()) for n in numbers])
+
+
+class _Loops(NamedTuple):
+    dense: Callable[..., None]
+    by_row: Callable[..., None]
 
 
 @functools.cache
-def _loop(formula: Formula) -> Callable[..., None]:
+def _loops(formula: Formula) -> _Loops:
     parts: list[Formula] = [
         formula,
         *(f for f in inspect.getclosurevars(formula).globals.values() if inspect.isfunction(f)),
@@ -89,8 +106,14 @@ def _loop(formula: Formula) -> Callable[..., None]:
     for part in parts:
         _inline(part)
 
-    def loop(state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, numbers: Any) -> None:
-        dim = gradient.shape[1]
+    def dense(state: tuple[Array, ...], x: Array, blend: Any, floats: Any, start: int, stop: int) -> None:
+        numbers = _cast(state[0], floats)
+        for i in range(start, stop):
+            at = np.uint64(i)
+            _store(state, at, formula(*((_blended(x, blend, at),) + _load(state, at) + numbers)))  # noqa: RUF005
+
+    def by_row(state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, floats: Any) -> None:
+        dim, numbers = gradient.shape[1], _cast(state[0], floats)
         for i in range(len(rows)):
             if i + AHEAD < len(rows):
                 for array in state:
@@ -103,13 +126,31 @@ def _loop(formula: Formula) -> Callable[..., None]:
     # Numba names the cached code after the function, and would not notice that a formula has changed.
     codes = sorted((part.__code__ for part in parts), key=lambda code: code.co_name)
     digest = hashlib.sha256(marshal.dumps([(c.co_code, c.co_consts, c.co_names) for c in codes], 2)).hexdigest()
-    loop.__qualname__ = f"{formula.__name__}_{digest[:12]}"
+    for loop in (dense, by_row):
+        loop.__qualname__ = f"{formula.__name__}_{loop.__name__}_{digest[:12]}"
     # Without reference counts in the way, the inner loop vectorizes.
-    return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(loop)
+    return _Loops(compiled(dense, _nrt=False), compiled(by_row, _nrt=False))
+
+
+# Numba calls each of these with its arguments' types, and inlines the function that it returns.
+
+
+def _cast(like: Any, floats: Any) -> Any:
+    """Each number in the dtype of `like`, as a tuple."""
+    if len(floats) == 0:
+        return lambda like, floats: ()
+    return lambda like, floats: (like.dtype.type(floats[0]),) + _cast(like, floats[1:])  # noqa: RUF005
+
+
+def _blended(x: Any, blend: Any, at: Any) -> Any:
+    """Element `at` of `x`, or if `blend` is (y, a, b), of `a * x + b * y`."""
+    if not hasattr(blend, "types"):
+        return lambda x, blend, at: x[at]
+    return lambda x, blend, at: x.dtype.type(blend[1]) * x[at] + x.dtype.type(blend[2]) * blend[0][at]
 
 
 def _load(arrays: Any, at: Any) -> Any:
-    """Element `at` of each array, as a tuple. Numba unrolls the recursion."""
+    """Element `at` of each array, as a tuple."""
     if len(arrays) == 0:
         return lambda arrays, at: ()
     return lambda arrays, at: (arrays[0][at],) + _load(arrays[1:], at)  # noqa: RUF005
@@ -117,13 +158,17 @@ def _load(arrays: Any, at: Any) -> Any:
 
 def _store(arrays: Any, at: Any, values: Any) -> Any:
     """The reverse of `_load`."""
+    if len(arrays) == 0:
+        return lambda arrays, at, values: None
+    least = np.finfo(arrays[0].dtype.name).tiny
+    zero = least - least
 
     def store(arrays: Any, at: Any, values: Any) -> None:
-        arrays[0][at] = values[0]
+        arrays[0][at] = zero if abs(values[0]) < least else values[0]
         _store(arrays[1:], at, values[1:])
 
-    return store if len(arrays) else lambda arrays, at, values: None
+    return store
 
 
-for _function in (_load, _store):
+for _function in (_cast, _blended, _load, _store):
     overload(_function, _function, _nrt=False)

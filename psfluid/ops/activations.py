@@ -8,8 +8,10 @@ import numpy as np
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
 from psfluid.kernels.axes import extreme
+from psfluid.kernels.device import on_host
 from psfluid.kernels.special import erf, exp, expm1, sigmoid, softplus, tanh
 from psfluid.kernels.sums import summed
+from psfluid.kernels.update import update_all
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator
 from psfluid.ops.shapes import axis_of, floating
@@ -17,6 +19,7 @@ from psfluid.ops.shapes import axis_of, floating
 # Hendrycks and Gimpel's approximation of the normal distribution, as the argument of a sigmoid.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
+_SMALL = 4096  # elements
 
 
 class Activation(Op):
@@ -54,6 +57,10 @@ def softmax_gradient(out: Array, d_out: Array, axis: int) -> Array:
     return d_x
 
 
+def _gated(out: Any, d_out: Any) -> tuple[Any]:
+    return (d_out * (out > 0),)
+
+
 @operator("relu")
 class Relu(Curved):
     """max(X, 0)."""
@@ -62,6 +69,9 @@ class Relu(Curved):
         return x.clip(0, np.inf, out=into)  # twice as fast as `maximum`, which does not vectorize a scalar operand
 
     def backward(self, d_out: Array, out: Array, *, into: Array | None = None) -> Array:
+        if into is not None and on_host(into) and into.size > _SMALL and into.flags.c_contiguous:
+            update_all(_gated, [into], out, ())  # one pass, where NumPy makes a mask and widens it
+            return into
         return np.multiply(d_out, out > 0, out=into)
 
     def curvature(self, b: Builder, seen: Var) -> None:

@@ -22,6 +22,7 @@ A kernel asks for more with keyword-only parameters:
 - `key`: a 64-bit random key, new for each operator, step, trainer and call.
 - `needs`: for each output slot, whether anything uses it.
 - `into`: the first input if nothing else needs it, for the kernel to overwrite and return; otherwise None.
+- `rooms`: for each output slot, None, or an array of the output's shape and dtype that the caller would like it in.
 
 An attribute that names a sub-block reaches the kernel as a function from the block's arguments to its results.
 
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from psfluid.ops.builder import Builder
 
 REGISTRY: dict[str, "type[Op]"] = {}
+_EXTRAS = ("like", "key", "needs", "into", "rooms")
 
 
 class Slot(NamedTuple):
@@ -75,6 +77,7 @@ class Op:
     # How values reach the kernel. By default it gets bare, dense arrays on its device.
     sequences: ClassVar[tuple[str, ...]] = ()  # slots that come as a LoDTensor; the kernel then sets its outputs' LoD
     raw: ClassVar[tuple[str, ...]] = ()  # slots that come as they are: SelectedRows, tables, arrays, LoDTensors
+    blends: ClassVar[tuple[str, ...]] = ()  # raw slots that may come as a `Blend`: a sum that is yet to be taken
     on_host: ClassVar[bool] = False  # the kernel works on NumPy's own arrays, whatever the device
     host_inputs: ClassVar[tuple[str, ...]] = ()  # slots that come as NumPy's own arrays, whatever the device
     measures: ClassVar[tuple[str, ...]] = ()  # slots of which it reads only shape and LoD, on any device
@@ -194,14 +197,14 @@ def _parameters(method: Callable[..., Any], kind: Any = inspect.Parameter.POSITI
 def _check_definition(cls: type[Op]) -> None:
     slots = [slot.name for slot in cls.inputs + cls.outputs]
     named = {*cls.sequences, *cls.raw, *cls.consumes, *cls.no_grad, *cls.looks_up, *cls.merges, *cls.ages}
-    named.update(cls.measures)
+    named.update(cls.measures, cls.blends)
     rules = {
         "slots are CamelCase": all(re.fullmatch(r"[A-Z][A-Za-z0-9]*", slot) for slot in slots),
         "no two slots have the same name": len(set(slots)) == len(slots),
         "attributes are snake_case": all(re.fullmatch(r"[a-z][a-z0-9_]*", name) for name in cls.attributes),
         "an only output is named Out": len(cls.outputs) != 1 or cls.outputs[0].name == "Out",
         f"its declarations name only its slots, not {sorted(named - set(slots))}": named <= set(slots),
-        "a kernel asks only for like, key, needs and into": cls.extras <= {"like", "key", "needs", "into"},
+        f"a kernel asks only for {', '.join(_EXTRAS)}": cls.extras.issubset(_EXTRAS),
         "it has `grad` or `backward`, or says `differentiable = False`": (
             not cls.differentiable or not cls.inputs or hasattr(cls, "backward") or cls.grad is not Op.grad
         ),

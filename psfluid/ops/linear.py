@@ -3,7 +3,9 @@
 import math
 
 from psfluid.ir.tensors import Array
-from psfluid.ir.types import Shape, VarType, product
+from psfluid.ir.types import Shape, VarType
+from psfluid.ir.types import product as size_of
+from psfluid.kernels.products import product
 from psfluid.ops.definition import operator, require
 from psfluid.ops.elementwise import broadcast, sum_to
 from psfluid.ops.multilinear import Multilinear
@@ -17,11 +19,6 @@ def as_matrix(x: Array, leading: int) -> Array:
     return x.reshape(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
 
 
-def dot(a: Array, b: Array) -> Array:
-    """`a @ b`. NumPy does not hand an outer product to BLAS, and broadcasting is faster than its own loop."""
-    return a * b if a.shape[-1] == b.shape[-2] == 1 else a @ b
-
-
 def flipped(x: Array, flip: bool = True) -> Array:
     """A view of `x` with each matrix transposed, if `flip`."""
     return x.swapaxes(-1, -2) if flip else x
@@ -30,16 +27,16 @@ def flipped(x: Array, flip: bool = True) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` on matrices or batches of them. A batch times one matrix is a single product."""
     if a.ndim > 2 and b.ndim == 2:
-        return dot(as_matrix(a, a.ndim - 1), b).reshape(*a.shape[:-1], b.shape[1])
+        return product(as_matrix(a, a.ndim - 1), b).reshape(*a.shape[:-1], b.shape[1])
     if a.ndim == 2 and b.ndim > 2:
         return flipped(matmul(flipped(b), a.T)).copy()
-    return dot(a, b)
+    return product(a, b)
 
 
 def matmul_to(a: Array, b: Array, shape: tuple[int, ...]) -> Array:
     """`a @ b`, summed over the batch axes that `shape` lacks. The sum over a whole batch is a single product."""
     if len(shape) == 2 and a.ndim > 2:
-        return dot(as_matrix(flipped(a), a.ndim - 1).T, as_matrix(b, b.ndim - 1))
+        return product(as_matrix(flipped(a), a.ndim - 1).T, as_matrix(b, b.ndim - 1))
     return sum_to(matmul(a, b), shape, -1)
 
 
@@ -54,21 +51,25 @@ class Mul(Multilinear):
         same_dtype(x, y)
         i, j = self.x_num_col_dims, self.y_num_col_dims
         require(0 < i < x.rank and 0 < j < y.rank, f"X needs more than {i} dimensions, and Y more than {j}")
-        columns, rows = product(x.shape[i:]), product(y.shape[:j])
+        columns, rows = size_of(x.shape[i:]), size_of(y.shape[:j])
         require(None in (columns, rows) or columns == rows, f"X has {columns} columns but Y has {rows} rows")
         return shaped(x, x.shape[:i] + y.shape[j:])
 
     def kernel(self, x: Array, y: Array) -> Array:
+        if x.ndim == y.ndim == 2:
+            return product(x, y)
         i, j = self.x_num_col_dims, self.y_num_col_dims
-        return dot(as_matrix(x, i), as_matrix(y, j)).reshape(x.shape[:i] + y.shape[j:])
+        return product(as_matrix(x, i), as_matrix(y, j)).reshape(x.shape[:i] + y.shape[j:])
 
     def backward(
-        self, x: Array, y: Array, d_out: Array, *, needs: tuple[bool, bool]
+        self, x: Array, y: Array, d_out: Array, *, needs: tuple[bool, bool], rooms: tuple = (None, None)
     ) -> tuple[Array | None, Array | None]:
-        d_out = as_matrix(d_out, self.x_num_col_dims)
-        d_x = dot(d_out, as_matrix(y, self.y_num_col_dims).T).reshape(x.shape) if needs[0] else None
-        d_y = dot(as_matrix(x, self.x_num_col_dims).T, d_out).reshape(y.shape) if needs[1] else None
-        return d_x, d_y
+        if x.ndim > 2 or y.ndim > 2:
+            i, j = self.x_num_col_dims, self.y_num_col_dims
+            rooms = tuple(room if room is None else as_matrix(room, n) for room, n in zip(rooms, (i, j), strict=True))
+            d_x, d_y = self.backward(as_matrix(x, i), as_matrix(y, j), as_matrix(d_out, i), needs=needs, rooms=rooms)
+            return d_x if d_x is None else d_x.reshape(x.shape), d_y if d_y is None else d_y.reshape(y.shape)
+        return product(d_out, y.T, rooms[0]) if needs[0] else None, product(x.T, d_out, rooms[1]) if needs[1] else None
 
 
 @operator("matmul", ("X", "Y"))
@@ -94,10 +95,10 @@ class MatMul(Multilinear):
         left, right = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
         return flipped(left, self.transpose_x), flipped(right, self.transpose_y)
 
-    def scaled(self, product: Array) -> Array:
+    def scaled(self, out: Array) -> Array:
         if self.alpha != 1:
-            product *= product.dtype.type(self.alpha)
-        return product
+            out *= out.dtype.type(self.alpha)
+        return out
 
     def kernel(self, x: Array, y: Array) -> Array:
         out = self.scaled(matmul(*self.operands(x, y)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, SelectedRows
 from psfluid.ir.types import Kind, VarType, fits
+from psfluid.kernels.blend import Blend
 from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.device import number, to_host
 from psfluid.kernels.rows import merged, take_rows
@@ -42,7 +43,9 @@ class Update(Op):
 
     def apply(self, formula: Formula, grad: Any, state: Sequence[State], *numbers: Any, lazy: bool = False) -> None:
         """Run `formula` in place. A sparse gradient gives the dense result, unless `lazy` or on a hash table."""
-        if isinstance(state[0], Table) or (isinstance(grad, SelectedRows) and (lazy or self.idles_at_zero)):
+        if type(grad) is np.ndarray or type(grad) is Blend:
+            update_all(formula, state, grad, numbers)
+        elif isinstance(state[0], Table) or (isinstance(grad, SelectedRows) and (lazy or self.idles_at_zero)):
             update_rows(formula, *touched(grad, state), numbers)
         else:
             update_all(formula, state, plain(grad), numbers)
@@ -69,6 +72,7 @@ def update(type: str, *state: str, scalars: tuple[str, ...] = (), settings: tupl
 
     def register(cls: Any) -> Any:
         cls.consumes, cls.raw = ("Param", *state), ("Param", "Grad", *state)
+        cls.blends = ("Grad",)
         outputs = [f"{slot}Out" for slot in written] if len(written) > 1 else ["Out"]
         return operator(
             type, ("Param", "Grad", "LearningRate", *written[1:], *(f"{slot}?" for slot in settings)), outputs

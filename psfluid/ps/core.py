@@ -224,7 +224,7 @@ class Core:
             ids = (push.tensors[IDS + name] for push in pushes)
             values = [SelectedRows(rows, value, type.shape[0], True) for rows, value in zip(ids, values, strict=True)]
         merge = self.job.split.pushed[name]
-        value = merging.merged(name, merge, values, [push.numbers["weight"] for push in pushes])
+        value = merging.blended(name, merge, values, [push.numbers["weight"] for push in pushes])
         # The pushes that tables take one by one are to add up to the step's gradient, as those of a sum already do.
         is_share = part is Part.TABLES and merge is Merge.MEAN
         return merging.scaled(value, 1 / len(self.rule.active)) if is_share else value

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import SelectedRows
-from psfluid.kernels.index import IdSet, frozen
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.blend import Blend
+from psfluid.kernels.index import IdSet
 from psfluid.kernels.rows import weighted_sum
-from psfluid.kernels.threads import in_slices
+from psfluid.ops.values import plain
 from psfluid.passes.split import Merge
 
 
@@ -29,6 +29,12 @@ def factors(merge: Merge, weights: Sequence[float]) -> list[float]:
 
 def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
     """One value for all of `values`, which are arrays or else SelectedRows whose rows are distinct."""
+    value = blended(name, merge, values, weights)
+    return value.computed() if isinstance(value, Blend) else value
+
+
+def blended(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
+    """`merged`, but the last addition of floats is left undone, as a `Blend`."""
     if is_ignored(merge, sum(weights)):
         return scaled(values[0], 0)
     if len(values) == 1:
@@ -43,17 +49,10 @@ def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[flo
     if values[0].dtype not in (np.float32, np.float64):
         total: Any = sum(value if factor == 1 else value * factor for value, factor in terms)
         return (np.rint(total) if total.dtype != values[0].dtype else total).astype(values[0].dtype)
-    number, total = values[0].dtype.type, np.empty(values[0].size, values[0].dtype)
-    flat = [(frozen(value).reshape(-1), number(factor)) for value, factor in terms]
-    (x, a), (y, b), *others = flat if len(flat) > 1 else [*flat, (flat[0][0], number(0))]
-
-    def combine(part: slice) -> None:
-        _combine(total[part], x[part], a, y[part], b)
-        for value, factor in others:
-            _combine(total[part], frozen(total[part]), number(1), value[part], factor)
-
-    in_slices(combine, len(total), total.nbytes)
-    return total.reshape(values[0].shape)
+    total, share = terms[0]
+    for value, factor in terms[1:]:
+        total, share = Blend(plain(total), share, value, factor), 1.0
+    return total if share == 1 else total * total.dtype.type(share)
 
 
 def scaled(value: Any, factor: float) -> Any:
@@ -61,12 +60,6 @@ def scaled(value: Any, factor: float) -> Any:
     if isinstance(value, SelectedRows):
         return replace(value, values=scaled(value.values, factor))
     return value * factor if factor else np.zeros_like(value)
-
-
-@compiled
-def _combine(out: np.ndarray, x: np.ndarray, a: float, y: np.ndarray, b: float) -> None:
-    for i in range(len(out)):
-        out[i] = a * x[i] + b * y[i]
 
 
 def _row_means(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:

@@ -9,7 +9,9 @@ import numpy as np
 
 from psfluid.ir.program import OpDesc
 from psfluid.ir.types import VarType
+from psfluid.kernels.blend import Blend
 from psfluid.kernels.rows import take_rows
+from psfluid.ops.definition import definition
 from psfluid.ops.lookup import within
 from psfluid.passes.lower import lower
 from psfluid.passes.prune import has_effects, needed
@@ -52,15 +54,25 @@ class Shard:
         self.lock = threading.Lock()  # held by an update, and by a save that reads while training runs
         self.changes: Changes | None = None  # only in a job that saves
         self._stages: dict[Part, list[_Stage]] = {}
+        self._pushed: dict[Part, list[str]] = {}  # what those read of a push
+        self._summed = {  # what some operator cannot take as a Blend
+            name
+            for op in job.split.server.main.ops
+            for slot, names in op.inputs.items()
+            if slot not in definition(op.type).blends
+            for name in names
+        }
 
     def update(self, part: Part, pushed: Callable[[str], Any]) -> Generator[np.ndarray, np.ndarray, None]:
         """Run the block on the merged pushes. It yields its parts of some norms, and must be sent their totals."""
         if part not in self._stages:
             self._stages[part] = self._compile(part)
+            read = {name for stage in self._stages[part] for name in stage.arguments}
+            self._pushed[part] = [name for name in self.job.split.pushed if name in read]
         *norms, last = self._stages[part]
-        values = {
-            name: pushed(name)
-            for name in {n for s in self._stages[part] for n in s.arguments} & self.job.split.pushed.keys()
+        values: dict[str, Any] = {
+            name: value.computed() if isinstance(value := pushed(name), Blend) and name in self._summed else value
+            for name in self._pushed[part]
         }
         for stage in norms:
             parts = self._run(stage, values)

@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from psfluid.kernels.aligned import aligned_empty
+
 FULL = 0.9
 """The share of memory that tables may fill it to. Ray kills processes at 0.95."""
 CHECK_BYTES = 32 << 20
@@ -61,7 +63,7 @@ def claimed(name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.zeros(shape, dtype)
     table = f"the table {name!r} has {shape[0]:,} rows ({in_units(size)}) in this process"
     require_room(size, table)
-    memory = np.empty(size, np.uint8)
+    memory = aligned_empty((size,), np.dtype(np.uint8))
     for start in range(0, size, CHECK_BYTES):
         require_room(size - start, table)
         memory[start : start + CHECK_BYTES] = 0
