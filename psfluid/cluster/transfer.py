@@ -52,7 +52,8 @@ def collect(client: Client) -> dict[str, Any]:
         name: client.ask("dump", numbers={name: -1}).value(name).copy() for name in split.state if name not in tables
     }
     replies = client.ask("status").replies
-    numbers = {name: found for name in tables if (found := under(name + LEDGER + NUMBER, replies[0].numbers))}
+    booked = {key: number for key, number in replies[0].numbers.items() if LEDGER + NUMBER in key}
+    numbers = {name: found for name in tables if (found := under(name + LEDGER + NUMBER, booked))}
     ledgers = {name + LEDGER: RemoteTable(client, name + LEDGER) for name in numbers}
     everything = (tables | ledgers).items()
     size = sum(reply.numbers[ROWS + n] * (t.dim * t.dtype.itemsize + 8) for reply in replies for n, t in everything)

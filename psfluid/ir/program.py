@@ -1,8 +1,9 @@
 """A Program as plain data: nested blocks of operators over variables."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from psfluid.ir.types import VarType
@@ -57,7 +58,12 @@ class VarDesc:
 
     def copy(self) -> "VarDesc":
         info = self.parameter
-        return replace(self, parameter=info and ParameterInfo(info.trainable, dict(info.optimize_attr)))
+        twin = VarDesc(*_VAR_FIELDS(self))  # several times as fast as `replace`, and every pass copies its Program
+        twin.parameter = info and ParameterInfo(info.trainable, dict(info.optimize_attr))
+        return twin
+
+
+_VAR_FIELDS = attrgetter(*(each.name for each in fields(VarDesc)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

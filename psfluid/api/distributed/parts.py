@@ -160,8 +160,9 @@ class Training(Part):
             given = None if name in split.changing or old is None or isinstance(old, _Served) else old.value
             self._views[name] = _Served(lambda name=name: session.read(name), given)  # type: ignore[misc]
             scope.hold(name, self._views[name])
+        from_servers = {*split.served, *split.tables}
         for var in self._script.main.ir.main.vars.values():
-            if var.persistable and var.name not in (*split.served, *split.tables):
+            if var.persistable and var.name not in from_servers:
                 session.worker.scope.hold(var.name, scope.find_var(var.name) or scope.var(var.name))
         self._scope, scope.part = scope, self
 

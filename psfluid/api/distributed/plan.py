@@ -44,8 +44,8 @@ def _without_metrics(program: ProgramDesc, training: list[OpDesc]) -> tuple[list
     used = {name for op in training for name in op.reads + op.writes}
     own = [name for op in ops for name in op.writes if variables[name].persistable and name not in used]
     measured = downstream(ops, own)
-    metrics = [op for op in ops if not measured.isdisjoint(op.writes + op.reads)]
-    return [op for op in ops if op not in metrics], metrics
+    metrics = dict.fromkeys(op for op in ops if not measured.isdisjoint(op.writes + op.reads))
+    return [op for op in ops if op not in metrics], list(metrics)
 
 
 def _averaging_split(program: ProgramDesc, loss: str, shape: Shape) -> Split:

@@ -7,12 +7,12 @@ from psfluid.ir.program import OpDesc, Role, VarDesc
 from psfluid.ir.types import Kind
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition, instantiate
-from psfluid.passes.split.flat import Flat, downstream
+from psfluid.passes.split.flat import Flat
 
 
 def batch_feeds(flat: Flat) -> list[VarDesc]:
     """The feeds that hold examples. Beside feeds with any number of them, one of a fixed shape is a setting."""
-    if has_fixed_size(flat):
+    if flat.has_fixed_size:
         return [var for var in flat.feeds if var.type.size != 1] or flat.feeds
     return [var for var in flat.feeds if var.type.size is None]
 
@@ -43,20 +43,6 @@ def mean_weight(flat: Flat, b: Builder, op: OpDesc) -> str:
     return count.name
 
 
-def has_fixed_size(flat: Flat) -> bool:
-    """Whether the Program works for one size of batch alone. A feed of [32, None] says so only beside a [32, 1]."""
-    open_ended = {var.type.shape[:1] for var in flat.feeds if var.type.size is None}
-    if not open_ended or any({var.type.shape[:1]} == open_ended for var in flat.feeds if (var.type.size or 0) > 1):
-        return True
-    fed = downstream(flat.ops, (var.name for var in flat.feeds))
-    return any(
-        (flat.vars[op.writes[0]].type.size or 0) > 1
-        and any(name in fed and flat.vars[name].type.size is None for name in op.reads)
-        for op in flat.ops
-        if op.role is Role.FORWARD and (definition(op.type).pointwise or op.type == "reshape")  # they drop no row
-    )
-
-
 def _reduces_batch(flat: Flat, op: OpDesc) -> bool:
     if not (definition(op.type).total and op.role is Role.FORWARD):
         return False
@@ -71,7 +57,7 @@ def _batch_axis(flat: Flat, name: str) -> int | None:
     def unknown(value: str) -> list[int]:
         return [axis for axis, size in enumerate(flat.vars[value].type.shape) if size is None]
 
-    if has_fixed_size(flat):
+    if flat.has_fixed_size:
         return 0
     if not unknown(name):
         return None

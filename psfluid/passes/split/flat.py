@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from psfluid.ir.program import BlockDesc, OpDesc, ProgramDesc, Role, VarDesc
 from psfluid.ops.builder import Builder
+from psfluid.ops.definition import definition
 from psfluid.passes.lower import SEPARATOR, base_name, lower
 from psfluid.passes.prune import has_effects, needed
 from psfluid.passes.types import output_types
@@ -43,6 +45,20 @@ class Flat:
                 types, _ = output_types(original, original.main, op, lambda value: self.vars[self._declare(value)].type)
                 for value in chosen:
                     self.vars[self._declare(value)].type = types[value]
+
+    @cached_property
+    def has_fixed_size(self) -> bool:
+        """Whether it works for one size of batch alone. A feed of [32, None] says so only beside a [32, 1]."""
+        open_ended = {var.type.shape[:1] for var in self.feeds if var.type.size is None}
+        if not open_ended or any({var.type.shape[:1]} == open_ended for var in self.feeds if (var.type.size or 0) > 1):
+            return True
+        fed = downstream(self.ops, (var.name for var in self.feeds))
+        return any(
+            (self.vars[op.writes[0]].type.size or 0) > 1
+            and any(name in fed and self.vars[name].type.size is None for name in op.reads)
+            for op in self.ops
+            if op.role is Role.FORWARD and (definition(op.type).pointwise or op.type == "reshape")  # they drop no row
+        )
 
     def builder(self, ops: list[OpDesc], like: OpDesc | None = None) -> Builder:
         """A Builder that appends to `ops`, on behalf of the operator `like`."""

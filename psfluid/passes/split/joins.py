@@ -14,7 +14,7 @@ from psfluid.ir.program import OpDesc, Role, VarDesc
 from psfluid.ir.types import FLOAT64, Kind, VarType
 from psfluid.ops.definition import definition
 from psfluid.passes.prune import needed
-from psfluid.passes.split.batch import batch_feeds, has_fixed_size, mean_weight, removes_batch, unfinished
+from psfluid.passes.split.batch import batch_feeds, mean_weight, removes_batch, unfinished
 from psfluid.passes.split.flat import Flat, downstream, producers
 from psfluid.passes.split.plan import PEERS, Merge, declared_merge, refusal
 
@@ -67,7 +67,6 @@ class _Joiner:
         self.result = Joined([], {var.name for var in batch_feeds(flat)})
         self.from_batch = unjoined(flat, ops).own
         self.collapsed: dict[str, OpDesc] = {}  # values that sum up one trainer's batch in some other way
-        self.is_fixed = has_fixed_size(flat)
         self.is_single = any(var.type.shape[:1] == (1,) for var in batch_feeds(flat))  # so one number may be a batch
         self.shares: dict[tuple, str] = {}
         flat.vars[PEERS] = VarDesc(PEERS, VarType((1,), FLOAT64, kind=Kind.OPAQUE), persistable=True)
@@ -142,7 +141,7 @@ class _Joiner:
 
     def may_hold_batch(self, name: str) -> bool:
         size = self.type(name).size
-        return size is None or (self.is_fixed and (size > 1 or self.is_single))
+        return size is None or (self.flat.has_fixed_size and (size > 1 or self.is_single))
 
     def check(self, op: OpDesc) -> None:
         """Refuse a forward operator that would not see what it sees in one process."""

@@ -22,25 +22,24 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     flat = Flat(program)
     loss = flat.latest.get(loss, loss)
     gradients = [name for name in flat.made_by if flat.vars[name].gradient_of]
-    updated = downstream(flat.ops, gradients).difference(gradients)
-    trainer_ops = [op for op in flat.ops if updated.isdisjoint(op.writes) and set(gradients).isdisjoint(op.reads)]
+    raw = set(gradients)
+    updated = downstream(flat.ops, raw) - raw
+    trainer_ops = [op for op in flat.ops if updated.isdisjoint(op.writes) and raw.isdisjoint(op.reads)]
     server_ops, trainers_state = _server_ops(flat, trainer_ops, gradients)
     if loss in updated:
         raise refusal(flat.program, flat.made_by[loss], "the loss is computed from parameters' gradients")
     made_there = producers(server_ops)
-    crossing = [
+    crossing = dict.fromkeys(
         name for op in server_ops for name in op.reads if name not in made_there and not flat.vars[name].persistable
-    ]
+    )
     gradients = [name for name in gradients if name in crossing]
     if not gradients:
         raise ValueError("the Program trains nothing: call an optimizer's minimize(loss) first")
-    others = [name for name in dict.fromkeys(crossing) if name not in gradients]
+    others = [name for name in crossing if name not in raw]
 
     # What the servers compute for themselves is of no use here.
-    used = set(
-        needed(trainer_ops, [], lambda op: op.role is not Role.OPTIMIZE or not set(op.writes).isdisjoint(others))
-    )
-    trainer_ops = [op for op in trainer_ops if op in used or not set(op.writes).isdisjoint(trainers_state.values())]
+    used, finals = set(needed(trainer_ops, others, lambda op: op.role is not Role.OPTIMIZE)), {*trainers_state.values()}
+    trainer_ops = [op for op in trainer_ops if op in used or not finals.isdisjoint(op.writes)]
     if joined and not reduction:
         side = join(flat, trainer_ops, loss, gradients, [*others, *trainers_state.values()])
     else:
@@ -49,10 +48,10 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     if reduction:
         side.merge, side.weight = Merge(reduction), examples
 
-    pushed = dict.fromkeys(gradients, side.merge)
+    pushed, made_here = dict.fromkeys(gradients, side.merge), producers(side.ops)
     for name in gradients:
         if flat.vars[name].type.kind is Kind.ROWS:  # each row is to travel once
-            b = flat.builder(side.ops, producers(side.ops)[name])
+            b = flat.builder(side.ops, made_here[name])
             b.append("merge_selected_rows", {"X": name}, {"Out": name}, {})
     for name in others:
         if joined and name in side.own:
@@ -60,7 +59,7 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
             raise refusal(flat.program, reader, f"the servers run it, but each trainer has another value of {name}")
         pushed[name] = Merge.SAME
     for name, final in trainers_state.items():
-        pushed |= _push_changes(flat, side, server_ops, name, final, joined)
+        pushed |= _push_changes(flat, side, server_ops, made_here[final], name, final, joined)
 
     # A server writes its state in place, under the state's own names.
     names = {final: name for name, final in flat.finals.items() if name not in trainers_state}
@@ -120,10 +119,10 @@ def _server_ops(flat: Flat, trainer_ops: list[OpDesc], gradients: list[str]) -> 
 
 
 def _push_changes(
-    flat: Flat, side: Joined, server_ops: list[OpDesc], name: str, final: str, joined: bool
+    flat: Flat, side: Joined, server_ops: list[OpDesc], writer: OpDesc, name: str, final: str, joined: bool
 ) -> dict[str, Merge]:
-    """Have trainers push the change that they make to some state, and servers add it."""
-    writer, type = producers(side.ops)[final], flat.vars[name].type
+    """Have trainers push the change that `writer` makes to some state, and servers add it."""
+    type = flat.vars[name].type
     declared = declared_merge(flat.program, writer, final)
     if type.kind is not Kind.TENSOR or type.dtype.kind == "b" or type.lod_level or not type.size:
         raise refusal(flat.program, writer, f"it writes {name}, and only numbers of a known shape can be merged")
