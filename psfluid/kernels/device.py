@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import Array
-from psfluid.kernels import cuda
+from psfluid.kernels import cuda, cuda_upload
 from psfluid.kernels.aligned import aligned_empty
 
 _OWN = np.ndarray, np.generic
@@ -46,7 +46,11 @@ def to_device(array: np.ndarray, like: Array) -> Array:
 
     CuPy stages it in pinned memory, and does not wait for the transfer.
     """
-    return array if on_host(like) else np.asarray(array, like=select(like))
+    if on_host(like):
+        return array
+    if cuda.holds(select(like)) and array.nbytes >= cuda_upload.LEAST_BYTES:
+        return cuda_upload.upload(array, like)
+    return np.asarray(array, like=like)
 
 
 def move(array: Any, like: Any) -> Array:

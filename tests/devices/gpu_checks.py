@@ -1,6 +1,6 @@
-"""Check psfluid on a GPU, without Ray or pytest: the CUDA twins, the conformance cases, and trainers with gRPC servers.
+"""Check psfluid on a GPU, without Ray or pytest: twins, fused kernels, operators, trainers and the conformance cases.
 
-`make gpu-checks` runs this. With --stand-in, the test device takes the GPU's place.
+`make gpu-checks` runs this. With --stand-in, the test device takes the GPU's place, and g++ builds its kernels.
 """
 
 import argparse
@@ -33,9 +33,10 @@ from psfluid.cluster.trainer import TrainerLoop  # noqa: E402
 from psfluid.ps.core import Core  # noqa: E402
 from psfluid.ps.job import Job, Shape  # noqa: E402
 from psfluid.ps.transport import GrpcConnection, Server  # noqa: E402
-from support import distributed, twins  # noqa: E402
+from support import distributed, fusion, twins  # noqa: E402
 from support.device import StrictPlace  # noqa: E402
 from support.programs import fresh  # noqa: E402
+from support.samples import SAMPLES  # noqa: E402
 
 CONFORMANCE = Path(__file__).resolve().parents[1] / "conformance"
 
@@ -94,6 +95,13 @@ def checks(place):
     """The name and the function of each."""
     for check in twins.CHECKS:
         yield f"twins/{check.__name__}", functools.partial(check, place.like)
+    yield "uploads", functools.partial(twins.uploads, place.like)
+    for model in fusion.MODELS:
+        yield f"fusion/{model.__name__}", functools.partial(fusion.trains, model, place)
+    for dtype in twins.FLOATS:
+        yield f"fusion/special values/{dtype}", functools.partial(fusion.special_values, dtype, place)
+    for key in SAMPLES:
+        yield f"operators/{key}", functools.partial(fusion.sample, key, "float32", place)
     for height, mode in ((50, "sync"), (None, "sync"), (None, "geo")):
         yield f"trainers/{mode} {height or 'hashed'}", functools.partial(trainers_match_the_cpu, height, mode, place)
     sys.path.append(str(CONFORMANCE))
@@ -123,7 +131,8 @@ def main():
     os.environ["CPU_NUM"] = "1"
     place = StrictPlace() if args.stand_in else fluid.CUDAPlace(0)
     chosen = (item for item in checks(place) if any(fnmatch.fnmatch(item[0], glob) for glob in args.patterns))
-    results = [passes(*item) for item in chosen]
+    with twins.emulated() if args.stand_in else contextlib.nullcontext():
+        results = [passes(*item) for item in chosen]
     print(f"{sum(results)} passed, {results.count(False)} failed")
     return not (results and all(results))
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from psfluid.kernels import cuda, special
+from psfluid.kernels import cuda, cuda_upload, special
 from psfluid.kernels.device import to_device, to_host
 from psfluid.kernels.noise import random_bits
 from psfluid.kernels.rows import add_rows, take_rows
@@ -87,6 +87,18 @@ def formulas(like):
                 same(to_host(got), want, err_msg=formula.__name__)
 
 
+def uploads(like):
+    """Large arrays cross while products are queued, and each is dropped and overwritten as soon as it is sent."""
+    host, square = np.empty(cuda_upload.LEAST_BYTES, "float32"), to_device(np.zeros((2048, 2048), "float32"), like)
+    total = to_device(np.zeros_like(host), like)
+    for k in range(30):
+        if cuda.holds(like) and k % 3 == 0:
+            square = square @ square
+        host[:] = k
+        total += to_device(host, like) * k
+    same(to_host(total), np.full_like(host, sum(k * k for k in range(30))))
+
+
 CHECKS = (gather, scatter_add, largest, bits, erf, formulas)
 
 
@@ -115,6 +127,7 @@ def emulated():
 
         with (
             patch.multiple(cuda, holds=lambda array: isinstance(array, DeviceArray), _compiled=compiled),
+            patch.object(cuda_upload, "upload", lambda array, like: np.asarray(array, like=like)),
             patch.object(cuda, "_pinned", lambda shape, dtype: np.full(shape, 77, dtype)),
         ):
             yield sources
