@@ -25,7 +25,7 @@ gpu-checks: ## Test and time psfluid on a GPU, with no need to install it
 
 gpu-bundle: ## Fetch the small packages that gpu-checks needs, for a machine without a network
 	$(PYTHON) -m pip install --quiet --upgrade --no-deps --only-binary :all: --python-version 3.12 \
-		--target build/gpu-bundle 'protobuf>=7.35.1' psutil 'grpcio-health-checking<1.67'
+		--target build/gpu-bundle 'protobuf>=7.35.1' psutil threadpoolctl 'grpcio-health-checking<1.67'
 
 proto: install
 	$(call PROTOC,.)

@@ -10,8 +10,9 @@ import numpy as np
 
 from psfluid.kernels.cuda import C_TYPES
 
-# This bounds the time to compile a kernel, and keeps its parameters within CUDA's 4 KB.
-_MOST_STATEMENTS = 400
+# A thread computes for itself all that its element depends on, so its neighbours repeat much of that.
+_MOST_WORK = 600  # statements run for one element
+_LONGEST_FOLD = 16
 
 
 class Untraceable(TypeError):
@@ -72,29 +73,64 @@ class Value:
             raise Untraceable(f"a kernel cannot hold {self.dtype}{list(self.shape)}")
 
 
+@dataclass(frozen=True)
+class Loop:
+    """A loop in `outer` along one axis of `shape`. It begins at the flat index `start`, and is now at `index`."""
+
+    outer: "Code"
+    shape: Lengths
+    axis: int
+    start: str
+    index: str
+
+
 class Code:
     """The statements of one scope, in which nothing is computed twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop | None = None) -> None:
+        self.loop = loop
         self.lines: list[str] = []
-        self.elements: dict[tuple[Value, str], str] = {}
+        self.used: set[Value] = loop.outer.used if loop else set()
+        self._prefix: str = loop.outer._prefix + "v" if loop else "v"
+        self._work = 0
+        self._elements: dict[tuple[Value, str], str] = {}
         self._declared: dict[tuple[str, str], str] = {}
 
     def at(self, value: Value, index: str) -> str:
         """The variable that holds an element."""
-        if (value, index) not in self.elements:
-            self.elements[value, index] = self.variable(C_TYPES[value.dtype.name], value.element(self, index))
-        return self.elements[value, index]
+        if (value, index) not in self._elements:
+            self._elements[value, index] = self.variable(C_TYPES[value.dtype.name], value.element(self, index))
+            self.used.add(value)
+        return self._elements[value, index]
 
     def variable(self, type: str, expression: str) -> str:
         """The variable that holds `expression`."""
         if (type, expression) not in self._declared:
-            if len(self.lines) >= _MOST_STATEMENTS:
-                raise Untraceable("it is too long for one kernel")
-            name = self._declared[type, expression] = f"v{len(self.lines)}"
-            self.lines.append(f"{type} {name} = {expression};")
-            self._declared[type, name] = name  # so that a view declares nothing
+            self._declared[type, expression] = self._declare(type, expression, 1)
         return self._declared[type, expression]
+
+    def fold(self, template: str, value: Value, axis: int, start: str) -> str:
+        """The variable that holds the elements along `axis` from `start`, combined in order by `template`."""
+        step, index, length = f"k{self._prefix}", f"i{self._prefix}", value.shape[axis]
+        inner = Code(Loop(self, value.shape, axis, start, index))
+        element = inner.at(value, index)
+        name = self._declare(C_TYPES[value.dtype.name], "0", length * (inner._work + 1))
+        body = [
+            f"I {index} = {start} + {step} * {size_of(value.shape[axis + 1 :])};",
+            *inner.lines,
+            f"{name} = {step} ? ({template.format(name, element)}) : {element};",
+        ]
+        self.lines += [f"for (I {step} = 0; {step} < {length}; {step}++) {{", *(f"    {line}" for line in body), "}"]
+        return name
+
+    def _declare(self, type: str, expression: str, work: int) -> str:
+        self._work += work
+        if self._work > _MOST_WORK:
+            raise Untraceable("it is too long for one kernel")
+        name = f"{self._prefix}{len(self.lines)}"
+        self.lines.append(f"{type} {name} = {expression};")
+        self._declared[type, name] = name  # so that a view declares nothing
+        return name
 
 
 def constant(number: Any, dtype: np.dtype) -> Value:
@@ -143,11 +179,14 @@ def window(value: Value, whole: Lengths, shape: Lengths, starts: Sequence[int]) 
     """The block of `shape` from `starts` on, of `value` seen as `whole`. An axis of length 1 is repeated."""
 
     def element(code: Code, index: str) -> str:
-        terms = []
-        for axis, start in enumerate(starts):
-            stride = size_of(whole[axis + 1 :])
-            if not is_one(whole[axis]):
-                terms.append(f"({coordinate(index, shape, axis)} + {start}) * {stride}")
+        loop = code.loop
+        if loop and (loop.index, repr(loop.shape)) == (index, repr(shape)) and is_one(whole[loop.axis]):
+            return element(loop.outer, loop.start)  # the same at every turn, so it is computed before the loop
+        terms = [
+            f"({_coordinate(index, shape, axis)} + {start}) * {size_of(whole[axis + 1 :])}"
+            for axis, start in enumerate(starts)
+            if not is_one(whole[axis])
+        ]
         return code.at(value, code.variable("I", " + ".join(terms)) if terms else "0")
 
     return Value(shape, value.dtype, element)
@@ -169,7 +208,53 @@ def joined(parts: Sequence[Value], axis: int) -> Value:
     return Value((*each[:axis], each[axis] * len(parts), *each[axis + 1 :]), parts[0].dtype, element, True)
 
 
-def coordinate(index: str, shape: Lengths, axis: int) -> str:
+def folded(template: str, value: Value, axis: int) -> Value:
+    """The elements along a short axis, combined by `template`. The axis stays, with length 1."""
+    if isinstance(value.shape[axis], Unknown) or value.shape[axis] > _LONGEST_FOLD:
+        raise Untraceable("it reduces an axis that may be long")
+
+    def element(code: Code, index: str) -> str:
+        return code.fold(template, value, axis, code.variable("I", _first_along(index, value.shape, axis)))
+
+    return Value(_one_along(value.shape, axis), value.dtype, element, True)
+
+
+def picked(value: Value, places: Value, axis: int) -> Value:
+    """One element from each line along `axis`."""
+    wanted, stride = _wrapped(places, value.shape, axis), size_of(value.shape[axis + 1 :])
+
+    def element(code: Code, index: str) -> str:
+        start = _first_along(index, value.shape, axis)
+        return code.at(value, code.variable("I", f"{start} + {code.at(wanted, index)} * {stride}"))
+
+    return Value(wanted.shape, value.dtype, element, True)
+
+
+def replaced(value: Value, places: Value, new: Value, axis: int) -> Value:
+    """`value`, with one element of each line along `axis` taken from `new`."""
+    wanted = _wrapped(places, value.shape, axis)
+    position = Value(value.shape, np.dtype(np.int64), lambda code, index: _coordinate(index, value.shape, axis))
+    return computed("{0} == {1} ? {2} : {3}", [position, wanted, broadcast(new, wanted.shape), value], value.dtype)
+
+
+def _wrapped(places: Value, shape: Lengths, axis: int) -> Value:
+    """A position on each line along `axis`. As in CuPy, one that is out of bounds wraps around."""
+    if places.dtype.kind != "i" or places.shape != _one_along(shape, axis):
+        raise Untraceable("it needs one index for each line")
+    return computed(f"({{0}} % {shape[axis]} + {shape[axis]}) % {shape[axis]}", [places], places.dtype, False)
+
+
+def _one_along(shape: Lengths, axis: int) -> Lengths:
+    return (*shape[:axis], 1, *shape[axis + 1 :])
+
+
+def _first_along(index: str, shape: Lengths, axis: int) -> str:
+    """C for the flat index at which a line along `axis` begins, given the line's number."""
+    stride = size_of(shape[axis + 1 :])
+    return f"{index} / {stride} * {size_of(shape[axis:])} + {index} % {stride}"
+
+
+def _coordinate(index: str, shape: Lengths, axis: int) -> str:
     """C for the position along `axis` of the element at a flat index."""
     return f"{index} / {size_of(shape[axis + 1 :])} % {shape[axis]}"
 

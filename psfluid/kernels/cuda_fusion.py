@@ -3,15 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Shape
 from psfluid.kernels import cuda
-from psfluid.kernels.cuda_code import Code, Unknown, Value, size_of, unknown
+from psfluid.kernels.cuda_code import Code, Unknown, Untraceable, Value, size_of, unknown
 from psfluid.kernels.cuda_symbols import Symbol
+
+Results = TypeVar("Results", bound=tuple[Any, ...])
+_MOST_ARRAYS = 400  # a kernel's parameters must fit in 4 KB
 
 
 class Form(NamedTuple):
@@ -35,10 +38,12 @@ class Kernel:
             code = scopes.setdefault(size_of(result.shape), Code())
             element = code.at(result, "i")
             code.lines.append(f"y{k}[i] = {element};")
-        used = {value for code in scopes.values() for value, _ in code.elements}
+        used = {value for code in scopes.values() for value in code.used}
         self.replaces = sum(value.launches for value in used)
         """How many kernels CuPy would launch for the function."""
         self._read = [k for k, value in enumerate(self._inputs) if value in used]
+        if len(self._read) + len(self._results) > _MOST_ARRAYS:
+            raise Untraceable("it has too many arrays for one kernel")
         self._unknowns = list({n: None for value in self._inputs for n in value.shape if isinstance(n, Unknown)})
         parameters = [
             *(f"I {length}" for length in self._unknowns),
@@ -78,8 +83,16 @@ def _input(name: str, form: Form) -> Value:
     return Value(shape, form.dtype, lambda code, index: f"{name}[{index}]")
 
 
-def at_once(function: Callable[..., Sequence[Any]], *arguments: Any, batched: int = 0) -> Sequence[Any]:
-    """`function(*arguments)`, which is elementwise and returns new arrays: on a GPU, by one kernel.
+def traced(function: Callable[..., Sequence[Any]], forms: Sequence[Form]) -> Kernel | None:
+    """The kernel for `function`, if it can have one."""
+    try:
+        return Kernel(function, forms)
+    except Exception:  # it fails in a way of its own, at the first thing that symbols lack
+        return None
+
+
+def at_once(function: Callable[..., Results], *arguments: Any, batched: int = 0) -> Results:
+    """`function(*arguments)`, which returns a tuple of new arrays: on a GPU by one kernel, if it can be traced.
 
     The first argument is an array. The first `batched` are arrays with as many rows, and one kernel serves for any
     number of those. Arguments that are not arrays are built into the kernel, so they must seldom change.
@@ -87,19 +100,21 @@ def at_once(function: Callable[..., Sequence[Any]], *arguments: Any, batched: in
     if type(arguments[0]) is np.ndarray:
         return function(*arguments)
     arrays = [item for item in arguments if hasattr(item, "shape")]
-    if not all(cuda.holds(array) and array.dtype.char in "fd" and array.size for array in arrays):
+    if not all(map(cuda.holds, arrays)):
         return function(*arguments)
     described = (
         Form((None, *item.shape[1:]) if k < batched else item.shape, item.dtype) if cuda.holds(item) else item
         for k, item in enumerate(arguments)
     )
-    return _kernel(function, *described)(arrays, arrays[0]) or function(*arguments)
+    kernel = _kernel(function, *described)
+    results = kernel and kernel(arrays, arrays[0])
+    return cast(Results, tuple(results)) if results else function(*arguments)
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(function: Callable[..., Sequence[Any]], *described: Any) -> Kernel:
+def _kernel(function: Callable[..., Sequence[Any]], *described: Any) -> Kernel | None:
     def on_arrays(*symbols: Symbol) -> Sequence[Any]:
         given = iter(symbols)
         return function(*[next(given) if isinstance(item, Form) else item for item in described])
 
-    return Kernel(on_arrays, [item for item in described if isinstance(item, Form)])
+    return traced(on_arrays, [item for item in described if isinstance(item, Form)])

@@ -1,6 +1,6 @@
 """Tracing NumPy code. It is called on symbols, which write down in C what it does to each element.
 
-A symbol has only the methods that it can get right. So code that sums, sorts or looks at a value raises an error.
+A symbol has only the methods that it can get right. So code that sorts, multiplies matrices or looks at a value fails.
 """
 
 import math
@@ -99,6 +99,22 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             raise Untraceable("a bound may be NaN")
         result = Symbol(computed(template, [_as_value(item, dtype) for item in (self, low, high)], dtype))
         return result if out is None else _copy_to(out, result, launches=False)
+
+    def sum(self, axis: Any, dtype: Any = None, keepdims: bool = False) -> "Symbol":
+        if self.dtype.kind != "f" or not (dtype is None or dtype == self.dtype):
+            raise Untraceable("it sums in another dtype")
+        return self._fold(np.add, axis, keepdims)
+
+    def max(self, axis: Any, *, keepdims: bool = False) -> "Symbol":
+        return self._fold(np.maximum, axis, keepdims)
+
+    def min(self, axis: Any, *, keepdims: bool = False) -> "Symbol":
+        return self._fold(np.minimum, axis, keepdims)
+
+    def _fold(self, ufunc: np.ufunc, axes: Any, keepdims: bool) -> "Symbol":
+        (axis,) = np.lib.array_utils.normalize_axis_tuple(axes, self.ndim)
+        value = cuda_code.folded(_IN_C[self.dtype.kind][ufunc], self.value, axis)
+        return Symbol(value if keepdims else cuda_code.reshaped(value, self.shape[:axis] + self.shape[axis + 1 :]))
 
     def erf(self) -> "Symbol":
         """The error function, which NumPy lacks."""
@@ -199,11 +215,18 @@ def _concatenate(parts: Sequence[Symbol], axis: int = 0) -> Symbol:
     return Symbol(cuda_code.joined([part.value for part in parts], range(parts[0].ndim)[axis]))
 
 
+def _put_along_axis(target: Symbol, places: Symbol, source: Any, axis: int) -> None:
+    new = cuda_code.replaced(target.value, places.value, _as_value(source, target.dtype), range(target.ndim)[axis])
+    _copy_to(target, Symbol(new), launches=False)
+
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.clip: Symbol.clip,
     np.concatenate: _concatenate,
     np.copyto: _copy_to,
     np.empty: _empty,
+    np.put_along_axis: _put_along_axis,
+    np.take_along_axis: lambda x, places, axis: Symbol(cuda_code.picked(x.value, places.value, range(x.ndim)[axis])),
     np.where: _where,
     np.zeros: lambda shape, dtype=float: _copy_to(_empty(shape, dtype), 0, "unsafe"),
     np.zeros_like: lambda x: _copy_to(_empty(x.shape, x.dtype), 0, "unsafe"),

@@ -43,7 +43,7 @@ class _Lane:
         return result
 
 
-def upload(array: np.ndarray, like: Array) -> Array:
+def upload(array: np.ndarray, like: Any) -> Array:
     """A large `array` on the current GPU, which holds `like`. It crosses beside whatever work is queued there."""
     return _lane(like.device.id).upload(array)
 

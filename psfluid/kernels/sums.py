@@ -17,7 +17,13 @@ def summed(x: Array, axes: tuple[int, ...]) -> Array:
 
     NumPy pays for each run of contiguous elements, so adjacent axes are summed as a product with ones.
     """
-    if x.size >= _SMALL and x.dtype.char in "fd" and axes and axes[-1] - axes[0] == len(axes) - 1:
+    if (
+        type(x) is np.ndarray
+        and x.size >= _SMALL
+        and x.dtype.char in "fd"
+        and axes
+        and axes[-1] - axes[0] == len(axes) - 1
+    ):
         before, after = x.shape[: axes[0]], x.shape[axes[-1] + 1 :]
         rows, columns = math.prod(before), math.prod(after)
         count = x.size // (rows * columns)

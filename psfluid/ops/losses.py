@@ -4,6 +4,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
+from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.device import to_device
 from psfluid.ops.activations import log_softmax, sigmoid, softmax_gradient
 from psfluid.ops.definition import Op, operator, require
@@ -51,6 +52,18 @@ class ClassLoss(Op):
         return to_device(label, scores), to_device(counted, scores)
 
 
+def _hard_loss(logits: Array, classes: Array, counted: Array, axis: int) -> tuple[Array, Array]:
+    log_p = log_softmax(logits, axis)
+    return np.exp(log_p), np.where(counted, -np.take_along_axis(log_p, classes, axis), 0)
+
+
+def _hard_gradient(softmax: Array, classes: Array, counted: Array, d_loss: Array, axis: int) -> tuple[Array]:
+    weight = d_loss * counted
+    d_logits = softmax * weight
+    np.put_along_axis(d_logits, classes, np.take_along_axis(d_logits, classes, axis) - weight, axis)
+    return (d_logits,)
+
+
 @operator("softmax_with_cross_entropy", ("Logits", "Label"), ("Softmax", "Loss"))
 class SoftmaxWithCrossEntropy(ClassLoss):
     axis: int = -1
@@ -59,12 +72,11 @@ class SoftmaxWithCrossEntropy(ClassLoss):
         return logits, self.loss_type(logits, label, self.axis)
 
     def kernel(self, logits: Array, label: Array) -> tuple[Array, Array]:
-        log_p = log_softmax(logits, self.axis)
         if self.soft_label:
+            log_p = log_softmax(logits, self.axis)
             same_shape(logits.shape, label.shape)
             return np.exp(log_p), -(label * log_p).sum(self.axis, keepdims=True)
-        classes, counted = self.classes(logits, label, self.axis)
-        return np.exp(log_p), np.where(counted, -np.take_along_axis(log_p, classes, self.axis), 0)
+        return at_once(_hard_loss, logits, *self.classes(logits, label, self.axis), self.axis, batched=3)
 
     def backward(
         self,
@@ -81,9 +93,7 @@ class SoftmaxWithCrossEntropy(ClassLoss):
             d_logits = (softmax * label.sum(self.axis, keepdims=True) - label) * d_loss
         else:
             classes, counted = self.classes(softmax, label, self.axis)
-            weight = d_loss * counted
-            d_logits = softmax * weight
-            np.put_along_axis(d_logits, classes, np.take_along_axis(d_logits, classes, self.axis) - weight, self.axis)
+            (d_logits,) = at_once(_hard_gradient, softmax, classes, counted, d_loss, self.axis, batched=4)
         if d_softmax is not None:
             d_logits += softmax_gradient(softmax, d_softmax, self.axis)
         return d_logits, -log_softmax(logits, self.axis) * d_loss if needs[1] else None

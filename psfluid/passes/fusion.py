@@ -3,7 +3,6 @@
 An operator is elementwise if its own kernel can be traced, on the types that it has in this block.
 """
 
-import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,7 +16,7 @@ from psfluid.ir.tensors import Array
 from psfluid.ir.types import Kind, VarType
 from psfluid.kernels import cuda
 from psfluid.kernels.cuda_code import Untraceable, constant
-from psfluid.kernels.cuda_fusion import Form, Kernel
+from psfluid.kernels.cuda_fusion import Form, Kernel, traced
 from psfluid.kernels.cuda_symbols import Symbol
 from psfluid.ops.definition import definition, instantiate, pack, unpack
 from psfluid.passes.types import output_types
@@ -108,9 +107,8 @@ class Fusion:
 
         declared = tuple(Form(self._types[name].shape, self._types[name].dtype) for name in inputs)
         for forms in dict.fromkeys([declared, _pinned(declared)]):
-            # A kernel that is not elementwise fails in a way of its own, at the first thing that symbols lack.
-            with contextlib.suppress(Exception):
-                return _Chain(ops, inputs, outputs, Kernel(function, forms))
+            if kernel := traced(function, forms):
+                return _Chain(ops, inputs, outputs, kernel)
         return None
 
     def _may_trace(self, op: OpDesc) -> bool:
@@ -128,7 +126,8 @@ class Fusion:
         kind = instantiate(op.type, op.attrs)
         needs = tuple(any(self._readers[name] for name in op.outputs.get(slot.name, ())) for slot in kind.outputs)
         extras = {"like": Symbol(constant(0, np.dtype(bool)), shared=True), "needs": needs, "into": None}
-        returned = kind.kernel(*pack(kind.inputs, op.inputs, values.__getitem__), **{k: extras[k] for k in kind.extras})
+        asked = {name: extra for name, extra in extras.items() if name in kind.extras}
+        returned = kind.kernel(*pack(kind.inputs, op.inputs, values.__getitem__), **asked)
         for slot, symbols in unpack(kind.outputs, returned):
             for name, symbol in zip(op.outputs.get(slot.name, ()), symbols, strict=False):
                 if self._readers[name]:
@@ -165,9 +164,7 @@ class Fusion:
 
 
 def _pinned(forms: Sequence[Form]) -> tuple[Form, ...]:
-    """`forms`, in which an open number of rows is that of another input whose shape is otherwise the same."""
-    rows = {form.shape[1:]: form.shape[:1] for form in forms if form.shape[:1] not in ((None,), (1,))}
-    return tuple(
-        form._replace(shape=rows.get(form.shape[1:], (None,)) + form.shape[1:]) if form.shape[:1] == (None,) else form
-        for form in forms
-    )
+    """`forms`, in which an open number of rows is taken from another input whose shape ends in the same way."""
+    ends = [form.shape[axis:] for form in forms for axis in range(len(form.shape))]
+    known = {(None, *end[1:]): end for end in ends if end[0] not in (None, 1)}
+    return tuple(Form(known.get(form.shape, form.shape), form.dtype) for form in forms)

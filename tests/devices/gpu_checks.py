@@ -100,6 +100,8 @@ def checks(place):
         yield f"fusion/{model.__name__}", functools.partial(fusion.trains, model, place)
     for dtype in twins.FLOATS:
         yield f"fusion/special values/{dtype}", functools.partial(fusion.special_values, dtype, place)
+    for dtype in (*twins.NUMBERS, "bool"):
+        yield f"fusion/ufuncs/{dtype}", functools.partial(fusion.ufuncs, dtype, place)
     for key in SAMPLES:
         yield f"operators/{key}", functools.partial(fusion.sample, key, "float32", place)
     for height, mode in ((50, "sync"), (None, "sync"), (None, "geo")):

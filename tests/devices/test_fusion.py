@@ -1,6 +1,9 @@
 """Chains of elementwise operators as single kernels, built for the host by g++ and run on the test device."""
 
+import argparse
+import importlib
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,6 +79,11 @@ def test_special_values_come_out_as_numpys(dtype):
     fusion.special_values(dtype, StrictPlace())
 
 
+@pytest.mark.parametrize("dtype", [*twins.NUMBERS, "bool"])
+def test_each_ufunc_in_c_is_numpys(dtype):
+    fusion.ufuncs(dtype, StrictPlace())
+
+
 def test_a_chain_with_several_outputs_dtypes_and_a_broadcast_is_one_launch(seen):
     x, bias, rows = fluid.data("x", [None, 2, 2]), fluid.data("bias", [2]), fluid.data("rows", [None])
     small = layers.exp(bias)
@@ -132,7 +140,7 @@ def test_a_chain_stays_on_one_device_and_off_the_host(seen):
 
 def test_what_cannot_be_traced_ends_a_chain(seen):
     hidden = layers.tanh(layers.scale(fluid.data("x", [None, 4]), 2.0))
-    halves = layers.cast(layers.softmax(hidden), "float16")
+    halves = layers.cast(layers.cumsum(hidden), "float16")
     on_both({"x": X}, [layers.tanh(layers.scale(layers.cast(halves, "float32"), 2.0))])
     assert seen.chains == [["scale", "tanh"]] * 2
 
@@ -163,6 +171,7 @@ def write_through_a_view(x):
         lambda x: x + np.ones(4),
         lambda x: x + np.empty(4, like=x),
         lambda x: x + np.add.reduce(x, 1),
+        lambda x: x.sum(0),
         lambda x: x[1:],
         lambda x: x[:, ::2],
         lambda x: np.asarray(x),
@@ -183,3 +192,55 @@ def test_slices_reshapes_and_joins_pick_numpys_elements():
     kernel = Kernel(function, [Form((None, 3, 5), arrays[0].dtype), Form((2, 5), arrays[1].dtype)])
     for got, want in zip(kernel([to_device(x, like) for x in arrays], like), function(*arrays), strict=True):
         twins.same(to_host(got), want)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_short_axes_are_reduced_and_indexed_as_by_numpy(axis):
+    def function(x, places):
+        shifted = x - x.max(axis, keepdims=True)
+        shares = shifted / (shifted * x.min(3 - axis, keepdims=True)).sum(axis, keepdims=True)
+        taken = np.take_along_axis(shares, places, axis)
+        np.put_along_axis(shares, places, taken - 1, axis)
+        return [shares, taken, shifted.sum(-1), x.max(1).min(1)]
+
+    like, rng = StrictPlace().like, np.random.default_rng(0)
+    arrays = rng.normal(size=(5, 3, 4)), rng.integers(-3, 3, (5, 1, 4) if axis == 1 else (5, 3, 1))
+    kernel = Kernel(function, [Form((None, *x.shape[1:]), x.dtype) for x in arrays])
+    for got, want in zip(kernel([to_device(x, like) for x in arrays], like), function(*arrays), strict=True):
+        np.testing.assert_allclose(to_host(got), want, rtol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(("name", "apart", "together"), [("mlp", 46, 29), ("ctr", 125, 52)])
+def test_launches_in_a_step_of_a_benchmark(name, apart, together, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    workloads, models = map(importlib.import_module, ("workloads", "fluid18"))
+    whole = workloads.WORKLOADS[name]
+    monkeypatch.setitem(workloads.WORKLOADS, name, whole._replace(batch=8, pool=1, table=whole.table and (1000, 10)))
+    loss, optimizer = models.build(fluid, argparse.Namespace(workload=name))
+    optimizer.minimize(loss)
+    feed = models.to_feed(fluid, workloads.batches(name)[0])
+    feed |= {"ids": np.array(feed["ids"]) % 1000} if whole.table else {}
+
+    def count():
+        executor = started(StrictPlace())
+        with launches() as launched:
+            executor.run(feed=feed, fetch_list=[loss])
+        return len(launched)
+
+    assert count() == together
+    with fusion.switched_off():
+        assert count() == apart
+
+
+def test_a_recurrent_layer_launches_few_kernels_for_each_time_step():
+    x = fluid.data("x", [None, 12], lod_level=1)
+    x.stop_gradient = False
+    for layer, each_step in ((layers.dynamic_lstm(x, 12)[0], 2 + 4), (layers.dynamic_gru(x, 4), 6 + 10)):
+        gradient, counts = fluid.gradients(layer, x), []
+        executor = started(StrictPlace())
+        for length in (3, 4):
+            with launches() as launched:
+                feed = {"x": tensor(np.ones((length, 12), "float32"), [[length]])}
+                executor.run(feed=feed, fetch_list=gradient, use_prune=True)
+            counts.append(len(launched))
+        assert counts[1] - counts[0] == each_step

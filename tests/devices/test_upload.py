@@ -60,7 +60,7 @@ class Gpu:
         self.streams, self.cuda, self.overlapped = [], self, 0
         self.current = Stream(self)
 
-    def Stream(self, non_blocking):  # noqa: N802
+    def Stream(self, non_blocking):
         assert non_blocking
         return Stream(self)
 

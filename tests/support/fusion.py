@@ -8,6 +8,7 @@ import numpy as np
 
 import psfluid as fluid
 from psfluid import layers
+from psfluid.kernels import cuda_fusion, cuda_symbols
 from psfluid.kernels.cuda_fusion import Form, Kernel
 from psfluid.kernels.device import to_device, to_host
 from psfluid.passes import fusion
@@ -40,6 +41,13 @@ def observed():
         yield seen
 
 
+@contextmanager
+def switched_off():
+    """Nothing can be traced, but for optimizers' formulas."""
+    with patch.object(fusion, "traced", lambda *_: None), patch.object(cuda_fusion, "_kernel", lambda *_: None):
+        yield
+
+
 def sample(key, dtype, place):
     """Check a sample and its gradient, fusing even operators that would save nothing. Returns those that fused."""
     probe = Probe(key, dtype)
@@ -64,6 +72,21 @@ def special_values(dtype, place):
             np.testing.assert_array_equal(to_host(result), want, strict=True)
 
 
+def ufuncs(dtype, place):
+    """Every ufunc that has C for this dtype, on each pair of some numbers."""
+    table, like = cuda_symbols._IN_C[np.dtype(dtype).kind], place.like
+
+    def function(x, y):
+        return [ufunc(*(x, y)[: ufunc.nin]) for ufunc in table]
+
+    numbers = np.array([0, 0.25, -0.5, 1, 1.5, 2.5, -3, 7]).astype(dtype)
+    arrays = numbers[:, None], numbers
+    got = Kernel(function, [Form(x.shape, x.dtype) for x in arrays])([to_device(x, like) for x in arrays], like)
+    with np.errstate(all="ignore"):
+        for ufunc, result, want in zip(table, got, function(*arrays), strict=True):
+            np.testing.assert_allclose(to_host(result), want, rtol=1e-6, err_msg=ufunc.__name__, strict=True)
+
+
 def gated(rng):
     """Clipping by the global norm and a schedule add chains of single numbers."""
     x, y = fluid.data("x", [None, 4]), fluid.data("y", [None, 1])
@@ -80,13 +103,13 @@ def recurrent(rng):
     x = fluid.data("x", [None, 4], lod_level=1)
     hidden, cell = layers.dynamic_lstm(layers.fc(x, 12, act="tanh"), 12)
     hidden = layers.dynamic_gru(layers.fc([hidden, cell], 9), 3, is_reverse=True)
-    loss = layers.mean(layers.sequence_pool(layers.square(hidden - 1), "sum"))
-    lengths = ([1, 3, 2], [4, 0, 4], [1])
-    return (
-        loss,
-        fluid.optimizer.Adamax(0.05),
-        [{"x": tensor(rng.normal(size=(sum(n), 4)).astype("f"), [n])} for n in lengths],
-    )
+    scores, label = layers.sequence_pool(layers.square(hidden - 1), "sum"), fluid.data("label", [None, 1], "int64")
+    loss = layers.mean(layers.softmax_with_cross_entropy(scores, label, ignore_index=1))
+    feeds = [
+        {"x": tensor(rng.normal(size=(sum(n), 4)).astype("f"), [n]), "label": np.arange(len(n))[:, None]}
+        for n in ([1, 3, 2], [4, 0, 4], [1])
+    ]
+    return loss, fluid.optimizer.Adamax(0.05), feeds
 
 
 def loop(rng):
