@@ -1,13 +1,14 @@
 """Normalization: over the batch, over each example, by running totals, and to unit length."""
 
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
-from psfluid.kernels.device import filled
+from psfluid.kernels.device import filled, to_host
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
 from psfluid.ops.shapes import agreed, axis_of, floating, same_dtype, shaped
@@ -161,18 +162,21 @@ class LayerNorm(Op):
 
 
 _TOTALS = ("BatchSize", "BatchSum", "BatchSquareSum")
+Peers = Callable[[np.ndarray], np.ndarray]
 _NEW_TOTALS = tuple(f"{slot}Out" for slot in _TOTALS)
 
 
-@operator("data_norm", ("X", *_TOTALS, "ScaleW?", "Bias?"), ("Y", "Means", "Scales", *_NEW_TOTALS))
+@operator("data_norm", ("X", *_TOTALS, "ScaleW?", "Bias?", "Peers?"), ("Y", "Means", "Scales", *_NEW_TOTALS))
 class DataNorm(Op):
     """Standardize each column by the totals of earlier batches; then, unless in a test, decay them and add this one.
 
     With `slot_dim`, each run of that many columns is a slot, which is absent where its first column is 0. An absent
-    slot gives zeros, and the rows of a batch in which a slot is present count, together, as one example.
+    slot gives zeros, and the rows of a batch in which a slot is present count, together, as one example. Given
+    Peers, which adds up a vector over all trainers, it adds this batch's share of their joined one.
     """
 
-    no_grad = (*_TOTALS, "Means", "Scales", *_NEW_TOTALS)
+    raw = ("Peers",)
+    no_grad = (*_TOTALS, "Peers", "Means", "Scales", *_NEW_TOTALS)
     merges = dict.fromkeys(_NEW_TOTALS, "sum")
     ages = ("X",)
     epsilon: float = 1e-5
@@ -182,27 +186,44 @@ class DataNorm(Op):
 
     def infer(self, x: VarType, *vectors: VarType | None) -> tuple[VarType, ...]:
         require(x.rank == 2, "X must be a matrix")
-        vector = _vector_type(x, x.shape[1], *vectors)
+        vector = _vector_type(x, x.shape[1], *vectors[:5])
         require(self.slot_dim <= 0 or not (vector.shape[0] or 0) % self.slot_dim, "slot_dim must divide X's columns")
         return x, *[vector] * 5
+
+    @property
+    def needs_peers(self) -> bool:
+        """Whether the totals of a joined batch are other than the sum of its parts'."""
+        return self.slot_dim > 0 and not self.is_test
 
     def present(self, x: Array) -> Array:
         return (np.abs(x[:, :: self.slot_dim]) >= 1e-7).repeat(self.slot_dim, 1)
 
-    def batch_totals(self, x: Array, centred: Array) -> tuple[Array | int, Array, Array]:
+    def batch_totals(self, x: Array, centred: Array, peers: Peers | None) -> tuple[Array | int, Array, Array]:
         if self.slot_dim <= 0:
             return len(x), _column_sums(x), np.einsum("ij,ij->j", centred, centred) + len(x) * self.epsilon
         present = self.present(x).astype(x.dtype)
         count = present.sum(0)
-        share = present / np.maximum(count, 1)
-        return np.minimum(count, 1), (x * share).sum(0), (centred * centred * share).sum(0) + count * self.epsilon
+        joined = count if peers is None else np.asarray(peers(to_host(count).astype(np.float64)), x.dtype, like=x)
+        share = present / np.maximum(joined, 1)
+        return (
+            count / np.maximum(joined, 1),
+            (x * share).sum(0),
+            (centred * centred * share).sum(0) + count * self.epsilon,
+        )
 
     def kernel(
-        self, x: Array, size: Array, total: Array, squares: Array, scale: Array | None, bias: Array | None
+        self,
+        x: Array,
+        size: Array,
+        total: Array,
+        squares: Array,
+        scale: Array | None,
+        bias: Array | None,
+        peers: Peers | None,
     ) -> tuple[Array, ...]:
         means, scales = total / size, np.sqrt(size / squares)
         y = x - means
-        decay, added = (1, (0, 0, 0)) if self.is_test else (self.summary_decay_rate, self.batch_totals(x, y))
+        decay, added = (1, (0, 0, 0)) if self.is_test else (self.summary_decay_rate, self.batch_totals(x, y, peers))
         y *= scales if scale is None else scales * scale
         if bias is not None:
             y += bias

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from psfluid.ir.program import OpDesc, Role, VarDesc
-from psfluid.ir.types import Kind
+from psfluid.ir.types import Kind, VarType
 from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition, instantiate
 from psfluid.passes.split.flat import Flat
@@ -46,16 +46,26 @@ def mean_weight(flat: Flat, b: Builder, op: OpDesc) -> str:
 def _reduces_batch(flat: Flat, op: OpDesc) -> bool:
     if not (definition(op.type).total and op.role is Role.FORWARD):
         return False
-    x, axis = flat.vars[op.reads[0]].type, _batch_axis(flat, op.reads[0])
+    axis = batch_axis(flat, op.reads[0])
+    return axis is not None and removes_axis(op, flat.vars[op.reads[0]].type, axis)
+
+
+def removes_axis(op: OpDesc, x: VarType, axis: int) -> bool:
+    """Whether the sum or mean `op` does away with this axis of its input `x`."""
     marked = replace(x, shape=tuple(None if i == axis else 1 for i in range(x.rank)))
-    return axis is not None and instantiate(op.type, op.attrs).infer(marked).size is not None
+    return instantiate(op.type, op.attrs).infer(marked).size is not None
 
 
-def _batch_axis(flat: Flat, name: str) -> int | None:
+def unknown_axes(type: VarType) -> list[int]:
+    """The axes of unknown length."""
+    return [axis for axis, size in enumerate(type.shape) if size is None]
+
+
+def batch_axis(flat: Flat, name: str) -> int | None:
     """Of several axes of unknown length it is the first, until a transpose moves it or steps are stacked before it."""
 
     def unknown(value: str) -> list[int]:
-        return [axis for axis, size in enumerate(flat.vars[value].type.shape) if size is None]
+        return unknown_axes(flat.vars[value].type)
 
     if flat.has_fixed_size:
         return 0

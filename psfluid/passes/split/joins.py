@@ -12,13 +12,15 @@ from dataclasses import dataclass, replace
 
 from psfluid.ir.program import OpDesc, Role, VarDesc
 from psfluid.ir.types import FLOAT64, Kind, VarType
-from psfluid.ops.definition import definition
+from psfluid.ops.definition import definition, instantiate
 from psfluid.passes.prune import needed
 from psfluid.passes.split.batch import batch_feeds, mean_weight, removes_batch, unfinished
+from psfluid.passes.split.doubts import require_clear_batch
 from psfluid.passes.split.flat import Flat, downstream, producers
 from psfluid.passes.split.plan import PEERS, Merge, declared_merge, refusal
 
 _REMEDY = 'write the loss with sums and means over the batch, or pass reduction="mean" or "sum" to say how it merges'
+_PEERS = VarDesc(PEERS, VarType((1,), FLOAT64, kind=Kind.OPAQUE), persistable=True)
 
 
 @dataclass
@@ -40,11 +42,26 @@ def unjoined(flat: Flat, ops: list[OpDesc]) -> Joined:
     return Joined(ops, downstream(ops, [var.name for var in batch_feeds(flat)], lambda op: is_random(flat, op)))
 
 
+def with_peers(flat: Flat, op: OpDesc) -> OpDesc:
+    """`op`, able to reach the other trainers if its totals of a batch are not the sum of those of the parts."""
+    for inner in flat.program.walk(op):
+        if inner.role is Role.FORWARD and getattr(instantiate(inner.type, inner.attrs), "needs_peers", False):
+            if inner is not op:
+                problem = (
+                    f"{inner.type} must see all trainers' batches, so it cannot be in a loop or a branch: move it out"
+                )
+                raise refusal(flat.program, op, problem)
+            flat.vars[PEERS] = replace(_PEERS)
+            return replace(op, inputs={**op.inputs, "Peers": (PEERS,)})
+    return op
+
+
 def join(flat: Flat, ops: list[OpDesc], loss: str, gradients: Collection[str], state: Collection[str]) -> Joined:
     """`ops`, changed so that the loss, the merged gradients and the values in `state` are the joined batch's."""
     joiner = _Joiner(flat, ops)
     relevant = set(needed(ops, [loss, *gradients, *state]))
     for_loss = needed(ops, [loss, *gradients])
+    require_clear_batch(flat, for_loss)
     direct, in_loss = joiner.only_total(for_loss, relevant, loss, gradients), set(for_loss)
     for op in ops:
         if op is direct:
@@ -69,7 +86,7 @@ class _Joiner:
         self.collapsed: dict[str, OpDesc] = {}  # values that sum up one trainer's batch in some other way
         self.is_single = any(var.type.shape[:1] == (1,) for var in batch_feeds(flat))  # so one number may be a batch
         self.shares: dict[tuple, str] = {}
-        flat.vars[PEERS] = VarDesc(PEERS, VarType((1,), FLOAT64, kind=Kind.OPAQUE), persistable=True)
+        flat.vars[PEERS] = replace(_PEERS)
 
     def type(self, name: str) -> VarType:
         return self.flat.vars[name].type

@@ -8,8 +8,9 @@ from psfluid.ops.builder import Builder
 from psfluid.ops.definition import definition
 from psfluid.passes.prune import has_effects, needed
 from psfluid.passes.split.batch import batch_feeds
+from psfluid.passes.split.doubts import example_axes
 from psfluid.passes.split.flat import Flat, downstream, producers
-from psfluid.passes.split.joins import Joined, is_random, join, unjoined
+from psfluid.passes.split.joins import Joined, is_random, join, unjoined, with_peers
 from psfluid.passes.split.layout import cut_by_row, is_cuttable, is_sparse_lookup, uses
 from psfluid.passes.split.plan import PEERS, Merge, Split, declared_merge, refusal
 
@@ -40,6 +41,8 @@ def split(program: ProgramDesc, loss: str, joined: bool = True, reduction: str |
     # What the servers compute for themselves is of no use here.
     used, finals = set(needed(trainer_ops, others, lambda op: op.role is not Role.OPTIMIZE)), {*trainers_state.values()}
     trainer_ops = [op for op in trainer_ops if op in used or not finals.isdisjoint(op.writes)]
+    if joined:
+        trainer_ops = [with_peers(flat, op) for op in trainer_ops]
     if joined and not reduction:
         side = join(flat, trainer_ops, loss, gradients, [*others, *trainers_state.values()])
     else:
@@ -92,8 +95,12 @@ def count_examples(flat: Flat, ops: list[OpDesc], among: list[OpDesc] | None = N
     if not feeds:
         raise ValueError("the Program has no data variable, so there is nothing for trainers to share")
     # A feed may have several rows for each example, so the one with the fewest counts.
-    batch_first = [var for var in feeds if var.type.shape[0] is None]
-    return flat.builder(ops).emit("count", batch_first or feeds[:1], examples=True).name
+    b, feeds = flat.builder(ops), [var for var in feeds if var.type.shape[0] is None] or feeds[:1]
+    turned = [
+        b.emit("transpose", var, axis=[axis, *(at for at in range(var.type.rank) if at != axis)]) if axis else var
+        for var, axis in zip(feeds, example_axes(flat, feeds), strict=True)
+    ]
+    return b.emit("count", turned, examples=True).name
 
 
 def _state_read(flat: Flat, ops: Iterable[OpDesc]) -> list[str]:
@@ -147,5 +154,6 @@ def _ageing(b: Builder, op: OpDesc, value: str) -> str:
     nothing = {
         batch: b.emit("slice", op.inputs[batch], axes=[0], starts=[0], ends=[0]) for batch in definition(op.type).ages
     }
-    aged = b.append(op.type, {**op.inputs, **nothing}, {}, op.attrs).outputs[slot]
+    alone = {slot: names for slot, names in op.inputs.items() if PEERS not in names}
+    aged = b.append(op.type, {**alone, **nothing}, {}, op.attrs).outputs[slot]
     return b.emit("elementwise_sub", aged, op.inputs[slot.removesuffix("Out")]).name
