@@ -12,8 +12,9 @@ import subprocess
 import sys
 import time
 
-import harness
 import numpy as np
+
+import harness
 from operator_models import MODELS, Kit
 
 HERE = os.path.dirname(os.path.abspath(__file__))

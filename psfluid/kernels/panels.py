@@ -21,15 +21,26 @@ def _tile_bytes() -> int:
     return 128 if binding.get_host_cpu_features().get("avx512f") else 64
 
 
+def tile_width(dtype: np.dtype) -> int:
+    """How many columns a tile has."""
+    return _tile_bytes() // dtype.itemsize
+
+
 def as_panels(matrix: np.ndarray) -> np.ndarray:
     """`[panels, rows, columns]`: the matrix cut into strips as wide as a tile, with zeros to fill out the last."""
-    (height, width), lanes = matrix.shape, _tile_bytes() // matrix.itemsize
-    count, whole = -(-width // lanes), width // lanes
+    return _as_panels(matrix, tile_width(matrix.dtype))
+
+
+@compiled
+def _as_panels(matrix: np.ndarray, lanes: int) -> np.ndarray:
+    height, width = matrix.shape
+    count = -(-width // lanes)
     memory = np.zeros((count * height + 1) * lanes, matrix.dtype)
-    start = -memory.ctypes.data % _tile_bytes() // matrix.itemsize  # so that no load straddles two cache lines
+    start = -np.int64(memory.ctypes.data // matrix.itemsize) % lanes  # so that no load straddles two cache lines
     panels = memory[start : start + count * height * lanes].reshape(count, height, lanes)
-    panels[:whole] = matrix[:, : whole * lanes].reshape(height, whole, lanes).swapaxes(0, 1)
-    panels[whole:, :, : width - whole * lanes] = matrix[:, whole * lanes :]
+    for panel, row in np.ndindex(count, height):
+        for j in range(min(lanes, width - panel * lanes)):
+            panels[panel, row, j] = matrix[row, np.uint64(panel * lanes + j)]
     return panels
 
 
@@ -42,21 +53,25 @@ def room_for_product(rows: int, panels: np.ndarray) -> np.ndarray:
 @compiled
 def multiply(x: np.ndarray, rows: int, panels: np.ndarray, out: np.ndarray) -> None:
     """`out[:rows] = x[:rows] @ matrix`. A row's result does not depend on the other rows, even in rounding."""
-    for panel in range(len(panels)):
+    count, depth, lanes = panels.shape
+    for panel in range(count):
         for row in range(0, rows, TILE_ROWS):
-            _tile(x, panels, out, panel, row, min(rows - row, TILE_ROWS))
+            tile(out, x, panels, None, row, min(rows - row, TILE_ROWS), panel * lanes, panel * depth * lanes, 0, depth)
 
 
 def _generate_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    x, panels, out = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3))
-    panel, row, rows = arguments[3:]
+    def array(i: int) -> Any:
+        return context.make_array(signature.args[i])(context, builder, arguments[i])
+
+    out, x, source = map(array, range(3))
+    offsets = None if signature.args[3] == numba.none else array(3)
+    row, rows, column, origin, start, stop = arguments[4:]
     size = signature.args[0].dtype.bitwidth // 8
     lanes, index = _tile_bytes() // size, row.type
     vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
-    depth, x_width, out_width = (builder.extract_value(array.shape, 1) for array in (panels, x, out))
 
-    def address(array: Any, width: Any, i: Any, j: Any) -> Any:
-        return builder.gep(array.data, [builder.add(builder.mul(i, width), j)])
+    def address(matrix: Any, i: Any, j: Any) -> Any:
+        return builder.gep(matrix.data, [builder.add(builder.mul(i, builder.extract_value(matrix.shape, 1)), j)])
 
     def broadcast(number: Any) -> Any:
         single = builder.insert_element(vector(None), number, cgutils.int32_t(0))
@@ -67,21 +82,37 @@ def _generate_tile(context: Any, builder: Any, signature: Any, arguments: Any) -
             totals = [
                 (builder.add(row, index(i)), cgutils.alloca_once_value(builder, vector(None))) for i in range(count)
             ]
-            with cgutils.for_range(builder, depth) as loop:
-                source = address(panels, index(lanes), builder.add(builder.mul(panel, depth), loop.index), index(0))
-                weights = builder.load(builder.bitcast(source, vector.as_pointer()), align=size)
+            with cgutils.for_range(builder, stop, start) as loop:
+                k = loop.index
+                offset = builder.load(builder.gep(offsets.data, [k])) if offsets else builder.mul(k, index(lanes))
+                strip = builder.gep(source.data, [builder.add(origin, offset)])
+                terms = builder.load(builder.bitcast(strip, vector.as_pointer()), align=size)
                 for i, total in totals:
-                    factor = broadcast(builder.load(address(x, x_width, i, loop.index)))
-                    term = builder.fmul(factor, weights, flags=["contract"])
+                    term = builder.fmul(broadcast(builder.load(address(x, i, k))), terms, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
             for i, total in totals:
-                target = address(out, out_width, i, builder.mul(panel, index(lanes)))
-                builder.store(builder.load(total), builder.bitcast(target, vector.as_pointer()), align=size)
+                target = builder.bitcast(address(out, i, column), vector.as_pointer())
+                builder.store(builder.load(total), target, align=size)
 
 
 @intrinsic
-def _tile(typing_context: Any, x: Any, panels: Any, out: Any, panel: Any, row: Any, rows: Any) -> Any:
-    """`rows` rows of `x` from `row` on, times one panel, into `out`."""
-    if all(array.layout == "C" and array.dtype == x.dtype for array in (x, panels, out)):
-        return numba.void(x, panels, out, numba.int64, numba.int64, numba.int64), _generate_tile
+def tile(
+    typing_context: Any,
+    out: Any,
+    x: Any,
+    source: Any,
+    offsets: Any,
+    row: Any,
+    rows: Any,
+    column: Any,
+    origin: Any,
+    start: Any,
+    stop: Any,
+) -> Any:
+    """Fill the tile of `out` at `row` and `column` with `x[row : row + rows, start:stop]` times strips of `source`.
+
+    Strip k is as wide as a tile, and begins at element `origin + offsets[k]`; with None for those, they lie end to end.
+    """
+    if all(array.layout == "C" and array.dtype == x.dtype for array in (x, source, out)):
+        return numba.void(out, x, source, offsets, *[numba.int64] * 6), _generate_tile
     return None

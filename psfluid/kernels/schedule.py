@@ -9,21 +9,24 @@ import numpy as np
 from psfluid.ir.tensors import Array, offsets_of
 from psfluid.kernels.device import to_device
 from psfluid.kernels.jit import compiled
-from psfluid.kernels.segments import gathered, inverse, lengths_of
+from psfluid.kernels.segments import gathered, inverse
 from psfluid.kernels.threads import in_parallel, thread_limit
 
 WORK_PER_THREAD = 4_000_000
 """The fewest multiplications that repay waking a thread."""
 
 
+def threads_for(work: int, parts: int) -> int:
+    """How many threads should share this many multiplications, which come in so many independent parts."""
+    return 1 if work < 2 * WORK_PER_THREAD else min(work // WORK_PER_THREAD, parts, thread_limit())
+
+
 class Schedule:
     """Step by step, longest sequence first: so the sequences that are still running are always the first few."""
 
     def __init__(self, offsets: np.ndarray, reverse: bool) -> None:
-        lengths = lengths_of(offsets)
-        self.order = np.argsort(-lengths, kind="stable")
-        self.lengths, self.total, self.stride = lengths[self.order], int(offsets[-1]), -1 if reverse else 1
-        self.first = (offsets[1:] - 1 if reverse else offsets[:-1])[self.order]
+        self.order, self.lengths, self.first = _longest_first(offsets, reverse)
+        self.total, self.stride = int(offsets[-1]), -1 if reverse else 1
 
     def steps(self, like: Array) -> tuple[Array, list[slice]]:
         """All rows in the order of their visits, on the device of `like`, and each step's stretch of that order."""
@@ -38,7 +41,9 @@ class Schedule:
 
         Each of `states` has a row for each sequence, which the loop may update. A step multiplies by `weights` numbers.
         """
-        count = max(1, min(self.total * weights // WORK_PER_THREAD, len(self.order), thread_limit()))
+        count = threads_for(self.total * weights, len(self.order))
+        if count == 1:
+            return loop(self.first, self.lengths, self.stride, *states, *arguments)
 
         def deal(hand: int) -> None:
             first, lengths, *own = (array[hand::count].copy() for array in (self.first, self.lengths, *states))
@@ -62,13 +67,41 @@ class Schedule:
 
     def before(self, states: Array, initial: Array | None) -> Array:
         """For each row, the state that its step began with."""
-        present = np.count_nonzero(self.lengths)
-        previous = np.arange(self.total) - self.stride
-        previous[self.first[:present]] = -1
-        shifted = gathered(states, previous)
+        shifted = gathered(states, _previous(self.first, self.lengths, self.stride))
         if initial is not None:
+            present = np.count_nonzero(self.lengths)
             shifted[to_device(self.first[:present], states)] = gathered(initial, self.order[:present])
         return shifted
+
+
+@compiled
+def _longest_first(offsets: np.ndarray, reverse: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A stable counting sort of the sequences: their numbers, lengths and first rows."""
+    count, longest = len(offsets) - 1, 0
+    for s in range(count):
+        longest = max(longest, offsets[s + 1] - offsets[s])
+    cursors = np.zeros(longest + 2, np.int64)
+    for s in range(count):
+        cursors[longest - (offsets[s + 1] - offsets[s]) + 1] += 1
+    for shortfall in range(longest):
+        cursors[shortfall + 1] += cursors[shortfall]
+    order, lengths, first = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    for s in range(count):
+        length = offsets[s + 1] - offsets[s]
+        at = cursors[longest - length]
+        order[at], lengths[at], first[at] = s, length, offsets[s + 1] - 1 if reverse else offsets[s]
+        cursors[longest - length] += 1
+    return order, lengths, first
+
+
+@compiled
+def _previous(first: np.ndarray, lengths: np.ndarray, stride: int) -> np.ndarray:
+    """For each row, the one that is visited before it, or -1."""
+    rows = np.full(lengths.sum(), -1)
+    for s in range(len(first)):
+        for time in range(1, lengths[s]):
+            rows[first[s] + stride * time] = first[s] + stride * (time - 1)
+    return rows
 
 
 @compiled

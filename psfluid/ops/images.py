@@ -1,14 +1,14 @@
 """Convolution and pooling of images."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Dim, Shape, VarType
-from psfluid.kernels.device import filled, to_device
-from psfluid.kernels.windows import Axis, Convolution, Windows
+from psfluid.kernels.convolution import Convolution, convolution
+from psfluid.kernels.pooling import pooled, unpooled
+from psfluid.kernels.windows import Axis
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.multilinear import Multilinear
 from psfluid.ops.normalization import channel_axis
@@ -65,16 +65,21 @@ class Sliding(Op):
         require(places > 0, f"a window of {span} does not fit in a padded length of {before + length + after}")
         return Axis(length, window, stride, dilation, before, places)
 
+    def axis(self, i: int, length: int, window: int) -> Axis:
+        """The window's course, given the input's length on spatial axis `i`."""
+        raise NotImplementedError
+
+
+@functools.lru_cache(maxsize=1024)
+def _axes(op: Sliding, size: tuple[int, ...], window: tuple[int, ...]) -> tuple[Axis, Axis]:
+    return op.axis(0, size[0], window[0]), op.axis(1, size[1], window[1])
+
 
 class Filtering(Sliding, Multilinear):
     """What convolution and its transpose share."""
 
     dilations: tuple[int, ...] = (1, 1)
     groups: int = 1
-
-    def axis(self, i: int, length: int, window: int) -> Axis:
-        """The window's course, given Input's length on spatial axis `i`."""
-        raise NotImplementedError
 
     def dilation(self, i: int) -> int:
         return 1 if self.padding_algorithm == "SAME" else self.dilations[i]
@@ -89,8 +94,7 @@ class Filtering(Sliding, Multilinear):
         return channels, [None if n is None else self.axis(i, n, filter.shape[2 + i] or 0) for i, n in enumerate(size)]
 
     def convolution(self, x: Array, filter: Array) -> Convolution:
-        axes = (self.axis(i, x.shape[2 + i], filter.shape[2 + i]) for i in (0, 1))
-        return Convolution(Windows(*axes), filter.shape, self.groups)
+        return convolution(*_axes(self, x.shape[2:], filter.shape[2:]), filter, self.groups)
 
 
 @operator("conv2d", ("Input", "Filter"))
@@ -161,8 +165,10 @@ class Pool2D(Sliding):
     ceil_mode: bool = False
     exclusive: bool = True
 
-    def axis(self, i: int, length: int) -> Axis:
-        return self.course(i, length, self.ksize[i], round_up=self.ceil_mode)
+    def axis(self, i: int, length: int, window: int) -> Axis:
+        if self.global_pooling:
+            return Axis(length, length, 1, 1, 0, 1)
+        return self.course(i, length, window, round_up=self.ceil_mode)
 
     def infer(self, x: VarType) -> VarType:
         require(self.pooling_type in ("max", "avg"), f"the pooling type is max or avg, not {self.pooling_type!r}")
@@ -170,94 +176,15 @@ class Pool2D(Sliding):
         if self.global_pooling:
             return self.image_type(x, channels, [1, 1])
         require(len(self.ksize) == 2 and min(self.ksize) > 0, "the window needs a positive size, or global pooling")
-        return self.image_type(x, channels, [n and self.axis(i, n).places for i, n in enumerate(size)])
+        return self.image_type(x, channels, [n and self.axis(i, n, self.ksize[i]).places for i, n in enumerate(size)])
 
-    def windows(self, x: Array) -> Windows:
-        return Windows(self.axis(0, x.shape[2]), self.axis(1, x.shape[3]))
-
-    def counts(self, windows: Windows, like: Array) -> Array | int:
-        """What an average divides by."""
-        if not self.exclusive:
-            return len(windows.taps)
-        pixels = windows.padded(filled(windows.size, 1, like.dtype, like))
-        return np.maximum(_combined(np.add, pixels, windows), 1)
-
-    def is_whole(self, x: Array) -> bool:
-        """Whether the one window is the whole image."""
-        return self.global_pooling or (self.ksize == x.shape[2:] and self.windows(x).padded_size == self.ksize)
+    def axes(self, x: Array) -> tuple[Axis, Axis]:
+        return _axes(self, x.shape[2:], x.shape[2:] if self.global_pooling else self.ksize)
 
     def kernel(self, x: Array) -> Array:
         x = self.as_nchw(x)
-        if self.is_whole(x):
-            out = x.reshape(-1)[_plane_peaks(x)] if self.pooling_type == "max" else _plane_means(x)
-        elif self.pooling_type == "max":
-            windows = self.windows(x)
-            out = _combined(np.maximum, windows.padded(x, np.finfo(x.dtype).min), windows)
-        else:
-            windows = self.windows(x)
-            out = _combined(np.add, windows.padded(x), windows)
-            out /= self.counts(windows, x)
-        return self.from_nchw(out)
+        return self.from_nchw(pooled(x, *self.axes(x), self.pooling_type == "max", self.exclusive))
 
     def backward(self, x: Array, out: Array, d_out: Array) -> Array:
-        x, d_out = self.as_nchw(x), self.as_nchw(d_out)
-        return self.from_nchw(self.whole(x, d_out) if self.is_whole(x) else self.windowed(x, self.as_nchw(out), d_out))
-
-    def whole(self, x: Array, d_out: Array) -> Array:
-        """The gradient of pooling whole images."""
-        if self.pooling_type == "avg":
-            area = x.shape[2] * x.shape[3]
-            return (d_out / area).repeat(area).reshape(x.shape)
-        d_x = np.zeros(x.size, x.dtype, like=x)
-        d_x[_plane_peaks(x)] = d_out
-        return d_x.reshape(x.shape)
-
-    def windowed(self, x: Array, out: Array, d_out: Array) -> Array:
-        """The gradient of pooling by windows."""
-        windows = self.windows(x)
-        d_x = windows.canvas(x)
-        if self.pooling_type == "max":
-            peaks = _window_peaks(windows.padded(x, np.finfo(x.dtype).min), out, windows)
-            np.add.at(d_x.reshape(-1), peaks, d_out.reshape(-1))
-        else:
-            share = d_out / self.counts(windows, x)
-            for tap in windows.taps:
-                visited = d_x[tap]
-                visited += share
-        return windows.cropped(d_x)
-
-
-def _plane_peaks(x: Array) -> Array:
-    """The flat index of each plane's first maximum."""
-    area = x.shape[2] * x.shape[3]
-    return (x.reshape(-1, area).argmax(1) + np.arange(0, x.size, area, like=x)).reshape(*x.shape[:2], 1, 1)
-
-
-def _window_peaks(padded: Array, maxima: Array, windows: Windows) -> Array:
-    """The flat index of each window's first maximum."""
-    pixels, maxima, area = padded.reshape(-1), maxima.reshape(-1), padded.shape[2] * padded.shape[3]
-    plane = np.arange(area).reshape(padded.shape[2:])
-    offsets = np.array([plane[tap][0, 0] for tap in windows.taps])
-    corners = to_device(plane[windows.taps[0]].reshape(-1), padded)
-    corners = (np.arange(0, padded.size, area, like=padded)[:, None] + corners).reshape(-1)
-    searching = filled(len(corners), 1, bool, padded)
-    misses = np.zeros(len(corners), np.min_scalar_type(len(offsets)), like=padded)
-    for offset in offsets[:-1].tolist():
-        searching &= pixels[offset:].take(corners) != maxima
-        misses += searching
-    corners += to_device(offsets, padded).take(misses)
-    return corners
-
-
-def _plane_means(x: Array) -> Array:
-    return np.einsum("nchw->nc", x)[..., None, None] / (x.shape[2] * x.shape[3])
-
-
-def _combined(function: np.ufunc, padded: Array, windows: Windows) -> Array:
-    """Each window reduced by `function`: down the image first, where whole rows are contiguous, and then across."""
-    for taps in ([(..., tap, slice(None)) for tap in windows.down.taps], [(..., tap) for tap in windows.across.taps]):
-        total = padded[taps[0]].copy()
-        for tap in taps[1:]:
-            function(total, padded[tap], out=total)
-        padded = total
-    return padded
+        x, largest = self.as_nchw(x), self.as_nchw(out) if self.pooling_type == "max" else None
+        return self.from_nchw(unpooled(x, *self.axes(x), largest, self.exclusive, self.as_nchw(d_out)))

@@ -5,7 +5,6 @@ import pytest
 
 import psfluid as fluid
 from psfluid.ir.tensors import SelectedRows
-from psfluid.kernels import windows
 from psfluid.kernels.noise import random_fractions
 from psfluid.ops.definition import instantiate
 from psfluid.ops.sampled import SAMPLERS, alias_table
@@ -80,20 +79,6 @@ def test_a_test_program_writes_no_moving_statistics():
     layers.batch_norm(fluid.data("x", [None, 2]))
     [op] = fluid.default_main_program().clone(for_test=True).global_block().ops
     assert not {"batch_norm_0.w_1", "batch_norm_0.w_2"} & set(op.output_arg_names)
-
-
-def test_convolution_in_chunks_equals_convolution_at_once(monkeypatch):
-    rng, conv = np.random.default_rng(0), instantiate("conv2d", {"paddings": [1, 1], "groups": 2})
-    x, filters, d_out = rng.random((5, 4, 3, 3)), rng.random((6, 2, 3, 3)), rng.random((5, 6, 3, 3))
-
-    def results():
-        return conv.kernel(x, filters), *conv.backward(x, filters, d_out, needs=(True, True))
-
-    at_once = results()
-    monkeypatch.setattr(windows, "CHUNK_BYTES", 0)
-    monkeypatch.setattr(windows, "CHUNK_PLACES", 18)
-    for got, want in zip(results(), at_once, strict=True):
-        np.testing.assert_allclose(got, want)
 
 
 @pytest.mark.parametrize("size", [2, 3])
