@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psfluid.ops.metrics import area_under_curve, tally
+from psfluid.kernels.ranking import area_under_curve
+from psfluid.ops.metrics import tally
 
 __all__ = ["Accuracy", "Auc", "ChunkEvaluator", "CompositeMetric", "EditDistance", "MetricBase", "Precision", "Recall"]
 

@@ -32,7 +32,7 @@ class SelectedRows:
 def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
     """One level of a LoD, from the lengths of its sequences."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, 0, np.int64, offsets[1:])
     return offsets
 
 

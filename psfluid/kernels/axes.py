@@ -1,4 +1,4 @@
-"""Extremes, running totals and rankings along axes.
+"""Extremes, products, running totals and rankings along axes.
 
 NumPy pays for each run of contiguous elements, and rows of scores or features are short. So on the host these are loops
 over a view with three axes: those before, those that are worked along, and those after. NaN is every extreme.
@@ -66,6 +66,30 @@ def _extreme_index(x: np.ndarray, largest: bool) -> np.ndarray:
                 value = x[i, np.uint64(j), k]
                 found = j if (value == target) | (value != value) else found
             out[i, k] = found
+    return out
+
+
+def product(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x.prod(axes, keepdims=True)` in the dtype of `x`. `axes` ascend, and count from the front."""
+    if _compilable(x) and axes[-1] - axes[0] == len(axes) - 1:
+        return _product(_folded(x, axes[0], axes[-1])).reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
+    return x.prod(axes, x.dtype, keepdims=True)
+
+
+@compiled
+def _product(x: np.ndarray) -> np.ndarray:
+    before, length, after = x.shape
+    out = np.ones((before, after), x.dtype)
+    for i in range(before):
+        if after == 1:  # the product stays in a register
+            total = out[i, 0]
+            for j in range(length):
+                total *= x[i, j, 0]
+            out[i, 0] = total
+            continue
+        for j in range(length):
+            for k in range(after):
+                out[i, k] *= x[i, j, k]
     return out
 
 

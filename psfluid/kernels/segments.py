@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from psfluid.ir.tensors import Array, offsets_of
+from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda
-from psfluid.kernels.device import on_host, to_device
+from psfluid.kernels.device import filled, on_host, to_device
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.rows import add_rows, take_rows
@@ -17,15 +17,48 @@ def lengths_of(offsets: np.ndarray) -> np.ndarray:
     return offsets[1:] - offsets[:-1]
 
 
+@compiled
 def owners(offsets: np.ndarray) -> np.ndarray:
     """The segment that each row is in."""
-    return np.arange(len(offsets) - 1).repeat(lengths_of(offsets))
+    out = np.empty(offsets[-1] - offsets[0], np.int64)
+    for s in range(len(offsets) - 1):
+        out[offsets[s] - offsets[0] : offsets[s + 1] - offsets[0]] = s
+    return out
 
 
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`range(start, start + length)` for each pair, end to end."""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+@compiled
+def ranges(starts: np.ndarray, lengths: np.ndarray, step: int) -> np.ndarray:
+    """`length` numbers from `start` on and `step` apart, for each pair, end to end."""
+    out, at = np.empty(lengths.sum(), np.int64), 0
+    for s in range(len(starts)):
+        for i in range(lengths[s]):
+            out[np.uint64(at + i)] = starts[s] + i * step
+        at += lengths[s]
+    return out
+
+
+@compiled
+def interleaved(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Join the i-th segments of several parts, given a row of offsets for each. The new offsets, and where rows go."""
+    offsets, places, at = np.zeros(parts.shape[1], np.int64), np.empty(parts[:, -1].sum(), np.int64), 0
+    for s in range(parts.shape[1] - 1):
+        before = 0
+        for part in range(len(parts)):
+            for row in range(parts[part, s], parts[part, s + 1]):
+                places[before + row] = at
+                at += 1
+            before += parts[part, -1]
+        offsets[s + 1] = at
+    return offsets, places
+
+
+@compiled
+def end_rows(offsets: np.ndarray, last: bool) -> np.ndarray:
+    """The first or last row of each segment, or -1 if it has none."""
+    rows = np.empty(len(offsets) - 1, np.int64)
+    for s in range(len(rows)):
+        rows[s] = -1 if offsets[s] == offsets[s + 1] else offsets[s + 1] - 1 if last else offsets[s]
+    return rows
 
 
 @compiled
@@ -39,6 +72,33 @@ def window_rows(offsets: np.ndarray, start: int, length: int) -> np.ndarray:
                 rows[at] = row if first <= row < stop else -1
                 at += np.uint64(1)
     return rows
+
+
+def windows_of(ids: Array, offsets: np.ndarray, length: int, padding: int) -> Array:
+    """For each of a vector's numbers, the `length` from it on, with `padding` beyond the end of its segment."""
+    if compilable(ids):
+        return _windows_of(frozen(ids), offsets, length, padding)
+    padded = np.concatenate([ids, filled(1, padding, ids.dtype, ids)])
+    return padded[to_device(window_rows(offsets, 0, length), ids)].reshape(len(ids), length)  # -1 reads the padding
+
+
+@compiled
+def _windows_of(ids: np.ndarray, offsets: np.ndarray, length: int, padding: int) -> np.ndarray:
+    out = np.full((len(ids), length), padding, ids.dtype)
+    for s in range(len(offsets) - 1):
+        for k in range(min(length, offsets[s + 1] - offsets[s])):
+            for row in range(offsets[s], offsets[s + 1] - k):
+                out[np.uint64(row), k] = ids[np.uint64(row + k)]
+    return out
+
+
+@compiled
+def first_outside(numbers: np.ndarray, stop: int) -> int:
+    """The index of the first number that is not in `range(stop)`, or -1."""
+    for i in range(len(numbers)):
+        if not 0 <= numbers[i] < stop:
+            return i
+    return -1
 
 
 def inverse(permutation: np.ndarray) -> np.ndarray:
@@ -55,7 +115,7 @@ def as_rows(x: Array) -> Array:
 
 def gathered(x: Array, rows: np.ndarray) -> Array:
     """`x[rows]`, with zeros where a row is -1."""
-    return take_rows(as_rows(x), rows).reshape(len(rows), *x.shape[1:])
+    return take_rows(x, rows) if x.ndim == 2 else take_rows(as_rows(x), rows).reshape(len(rows), *x.shape[1:])
 
 
 def scattered(values: Array, rows: np.ndarray, shape: tuple[int, ...]) -> Array:
@@ -92,9 +152,16 @@ def segment_max(x: Array, offsets: np.ndarray, empty: float = 0.0) -> Array:
         return segment_max(x.astype(np.float32), offsets, empty).astype(x.dtype)
     if cuda.takes(x := x.astype(x.dtype, "C", copy=False)):
         return cuda.segment_max(x, to_device(flat_ids(offsets), x), empty)
-    largest = gathered(x, np.where(lengths_of(offsets), offsets[:-1], -1))
+    largest = gathered(x, end_rows(offsets, False))
     np.maximum.at(largest, to_device(owners(offsets), x), x)
     return _fill_empty(largest, offsets, empty)
+
+
+def segment_wide(column: Array, offsets: np.ndarray, largest: bool = False) -> Array:
+    """For each row of a column, the sum of its segment, or the `largest` number in it."""
+    if compilable(column):
+        return _segment_wide(frozen(column), offsets, largest)
+    return spread((segment_max if largest else segment_sum)(column, offsets), offsets)
 
 
 def to_first_match(x: Array, wanted: Array, values: Array, offsets: np.ndarray) -> Array:
@@ -163,6 +230,19 @@ def _segment_max(x: np.ndarray, offsets: np.ndarray, empty: float) -> np.ndarray
         for row in range(start + np.uint64(1), stop):
             for j in range(x.shape[1]):
                 out[s, j] = np.maximum(out[s, j], x[row, j])
+    return out
+
+
+@compiled
+def _segment_wide(column: np.ndarray, offsets: np.ndarray, largest: bool) -> np.ndarray:
+    out = np.empty(column.shape, column.dtype)
+    for s in range(len(offsets) - 1):
+        start, stop = np.uint64(offsets[s]), np.uint64(offsets[s + 1])
+        result = column.dtype.type(-np.inf if largest else 0)
+        for row in range(start, stop):
+            result = np.maximum(result, column[row, 0]) if largest else result + column[row, 0]
+        for row in range(start, stop):
+            out[row, 0] = result
     return out
 
 

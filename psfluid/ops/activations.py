@@ -208,17 +208,17 @@ class Elu(Activation):
 
 
 @operator("selu")
-class Selu(Activation):
+class Selu(Elu):
     """scale * elu(X, alpha): Klambauer and others, 2017."""
 
     alpha: float = 1.6732632423543772
     scale: float = 1.0507009873554805
 
     def kernel(self, x: Array) -> Array:
-        return Elu(alpha=self.alpha).kernel(x) * self.scale
+        return super().kernel(x) * self.scale
 
     def backward(self, d_out: Array, x: Array) -> Array:
-        return Elu(alpha=self.alpha).backward(d_out, x) * self.scale
+        return super().backward(d_out, x) * self.scale
 
 
 @operator("swish")

@@ -6,7 +6,9 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType, fits, product
+from psfluid.kernels.channels import cosine_gradients, cosines
 from psfluid.kernels.device import to_device
+from psfluid.kernels.segments import gathered, owners
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
 from psfluid.ops.normalization import row_dots
@@ -60,24 +62,17 @@ class CosSim(Op):
         require(y.shape[0] == 1 or fits(x.shape[:1], y.shape[:1]), "Y must have one row, or as many as X")
         return shaped(x, (x.shape[0], 1))
 
+    def pairs(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Each row as a channel."""
+        return as_matrix(x, 1)[None], as_matrix(y if len(y) == len(x) else y.repeat(len(x), 0), 1)[None]
+
     def kernel(self, x: Array, y: Array) -> Array:
         require(len(y) in (1, len(x)), "Y must have one row, or as many as X")
-        x, y = as_matrix(x, 1), as_matrix(y, 1)
-        return row_dots(x, y) * _inverse_lengths(x) * _inverse_lengths(y)
+        return cosines(*self.pairs(x, y))[:, None]
 
     def backward(self, x: Array, y: Array, out: Array, d_out: Array) -> tuple[Array, Array]:
-        a, b = as_matrix(x, 1), as_matrix(y, 1)
-        over_a, over_b = _inverse_lengths(a), _inverse_lengths(b)
-        across, along = d_out * over_a * over_b, d_out * out
-        d_a, d_b = b * across, a * across
-        d_a -= a * (along * over_a * over_a)
-        d_b -= b * (along * over_b * over_b)
-        return d_a.reshape(x.shape), (d_b if len(b) == len(a) else d_b.sum(0)).reshape(y.shape)
-
-
-def _inverse_lengths(rows: Array) -> Array:
-    lengths = np.sqrt(row_dots(rows, rows))
-    return 1 / np.where(lengths == 0, np.inf, lengths)
+        d_x, d_y = cosine_gradients(*self.pairs(x, y), out[:, 0], d_out[:, 0])
+        return d_x.reshape(x.shape), (d_y if len(y) == len(x) else d_y.sum(1)).reshape(y.shape)
 
 
 @operator("bilinear_tensor_product", ("X", "Y", "Weight", "Bias?"))
@@ -165,15 +160,16 @@ class ContinuousValueModel(Op):
         if not self.use_cvm:
             return LoDTensor(x.data[:, 2:].copy(), x.lod)
         out = x.data.copy()
-        out[:, 0] = np.log1p(out[:, 0])
-        out[:, 1] = np.log1p(out[:, 1]) - out[:, 0]
+        shows, clicks = np.log(out[:, 0] + 1), np.log(out[:, 1] + 1)  # `log1p` is not vectorized
+        out[:, 0], out[:, 1] = shows, clicks - shows
         return LoDTensor(out, x.lod)
 
     def backward(self, x: LoDTensor, c_v_m: Array, d_out: Array) -> Array:
         require(len(c_v_m) == (len(x.lod[0]) - 1 if x.lod else len(x.data)), "CVM needs a row for each example of X")
-        owners = np.arange(len(c_v_m))
-        for level in x.lod:
-            owners = owners.repeat(np.diff(level))
-        d_x = np.empty_like(x.data)
-        d_x[:, :2], d_x[:, 2:] = c_v_m[to_device(owners, d_x)], d_out[:, 2:] if self.use_cvm else d_out
+        if x.lod:
+            c_v_m = gathered(c_v_m, functools.reduce(np.take, map(owners, x.lod)))
+        if not self.use_cvm:
+            return np.concatenate([c_v_m.astype(d_out.dtype), d_out], 1)
+        d_x = d_out.copy()
+        d_x[:, 0], d_x[:, 1] = c_v_m[:, 0], c_v_m[:, 1]
         return d_x

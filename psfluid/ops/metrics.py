@@ -6,7 +6,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import FLOAT32, VarType, fits, product
-from psfluid.kernels.device import filled, to_host
+from psfluid.kernels.device import filled
+from psfluid.kernels.ranking import added, area_under_curve, histograms
 from psfluid.ops.activations import sigmoid
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.shapes import floating, integral, same_shape
@@ -33,17 +34,8 @@ class Accuracy(Op):
 def tally(chances: Array, labels: Array, bins: int) -> tuple[Array, Array]:
     """Histograms of the chances of the positive and of the negative examples. A label below 0 is neither."""
     require(labels.size == len(chances), f"there are {len(chances)} predictions but {labels.size} labels")
-    require(to_host(((chances >= 0) & (chances <= 1)).all()), "AUC needs probabilities, but one is not from 0 to 1")
-    kinds = np.sign(labels.reshape(-1).astype(np.int64)) + 1
-    counts = np.bincount(kinds * bins + (chances * (bins - 1)).astype(np.int64), minlength=3 * bins)
-    return counts[2 * bins :], counts[bins : 2 * bins]
-
-
-def area_under_curve(positives: Array, negatives: Array) -> Array:
-    """The chance that a positive is in a higher bin than a negative, a tie counting half. 0 without both."""
-    up_to = negatives.cumsum()
-    wins = positives.astype(np.float64) @ (2 * up_to - negatives).astype(np.float64)
-    return wins / np.maximum(2.0 * up_to[-1:] * positives.sum(), 1)
+    counts = histograms(chances, labels.reshape(-1).astype(np.int64, copy=False), bins)
+    return counts[2], counts[1]
 
 
 @operator("auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))
@@ -71,20 +63,8 @@ class Auc(Op):
         self, predict: Array, label: Array, stat_pos: Array, stat_neg: Array, *, needs: tuple[bool, ...]
     ) -> tuple[Array | None, Array, Array]:
         positives, negatives = tally(predict[:, -1], label, self.num_thresholds + 1)
-        totals = self.added(stat_pos, positives), self.added(stat_neg, negatives)
+        totals = added(stat_pos, positives, self.slide_steps), added(stat_neg, negatives, self.slide_steps)
         return area_under_curve(*totals) if needs[0] else None, stat_pos, stat_neg
-
-    def added(self, stat: Array, batch: Array) -> Array:
-        """Add `batch` to `stat`, in the place of a window's oldest, and return the histogram of all that it holds."""
-        flat = stat.reshape(-1)
-        histograms = flat[: (self.slide_steps + 1) * len(batch)].reshape(-1, len(batch))
-        if self.slide_steps:
-            histograms[flat[-1] % self.slide_steps] = batch
-            histograms[:-1].sum(0, out=histograms[-1])
-            flat[-1] += 1
-        else:
-            histograms += batch
-        return histograms[-1]
 
 
 @operator("sliding_auc", ("Predict", "Label", "StatPos", "StatNeg"), ("AUC", "StatPosOut", "StatNegOut"))

@@ -8,6 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
+from psfluid.kernels.channels import standardized, standardized_by_batch, standardized_gradients
 from psfluid.kernels.device import filled, to_host
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
@@ -36,24 +37,9 @@ def _vector_type(x: VarType, length: int | None, *vectors: VarType | None) -> Va
     return VarType((agreed(lengths, "the features of X and the lengths of its parameters"),), x.dtype)
 
 
-class _Channels:
-    """Sees a tensor as a matrix in which each channel is a run of columns, which keeps NumPy's inner loops long."""
-
-    def __init__(self, x: Array, layout: str) -> None:
-        self.leading = channel_axis(layout) % x.ndim
-        self.run = math.prod(x.shape[self.leading + 1 :])
-        self.count = math.prod(x.shape[: self.leading]) * self.run  # of values in a channel
-
-    def matrix(self, x: Array) -> Array:
-        return as_matrix(x, self.leading)
-
-    def spread(self, per_channel: Array) -> Array:
-        return per_channel if self.run == 1 else per_channel.repeat(self.run)
-
-    def total(self, a: Array, b: Array | None = None) -> Array:
-        """Each channel's sum of `a`, or of `a * b`."""
-        columns = _column_sums(a) if b is None else np.einsum("ij,ij->j", a, b)
-        return columns if self.run == 1 else columns.reshape(-1, self.run).sum(1)
+def _by_channel(x: Array, layout: str) -> Array:
+    axis = channel_axis(layout) % x.ndim
+    return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 
 @operator(
@@ -87,37 +73,26 @@ class BatchNorm(Op):
     def kernel(
         self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array, momentum: Array | None
     ) -> tuple[Array, ...]:
-        channels = _Channels(x, self.data_layout)
-        rows = channels.matrix(x)
+        channels, epsilon = _by_channel(x, self.data_layout), float(self.epsilon)
         if self.frozen:
-            centre, spread, moved = mean.copy(), variance, (mean.copy(), variance.copy())
-            y = rows - channels.spread(centre)
-        elif channels.count <= 1:
+            y, inverse = standardized(channels, scale, bias, epsilon, mean, variance)
+            return y.reshape(x.shape), mean.copy(), variance.copy(), mean.copy(), inverse
+        if x.size <= len(scale):
             return x.copy(), mean.copy(), variance.copy(), np.zeros_like(mean), np.ones_like(mean)
-        else:
-            centre = channels.total(rows) / channels.count
-            y = rows - channels.spread(centre)
-            spread = channels.total(y, y) / channels.count
-            kept = self.momentum if momentum is None else momentum.astype(x.dtype)
-            moved = mean * kept + centre * (1 - kept), variance * kept + spread * (1 - kept)
-        inverse = 1 / np.sqrt(spread + self.epsilon)
-        y *= channels.spread(scale * inverse)
-        y += channels.spread(bias)
+        y, centre, spread, inverse = standardized_by_batch(channels, scale, bias, epsilon, x.size / len(scale))
+        kept = self.momentum if momentum is None else momentum.astype(x.dtype)
+        moved = mean * kept + centre * (1 - kept), variance * kept + spread * (1 - kept)
         return y.reshape(x.shape), *moved, centre, inverse
 
     def backward(
         self, x: Array, scale: Array, saved_mean: Array, saved_variance: Array, d_y: Array
     ) -> tuple[Array, Array, Array]:
-        channels, inverse = _Channels(x, self.data_layout), saved_variance
-        if channels.count <= 1 and not self.frozen:
+        if x.size <= len(scale) and not self.frozen:
             return d_y.copy(), np.zeros_like(scale), np.zeros_like(scale)
-        d_y, d_x = channels.matrix(d_y), channels.matrix(x) - channels.spread(saved_mean)
-        d_scale, d_bias = channels.total(d_y, d_x) * inverse, channels.total(d_y)
-        if not self.frozen:  # take away what only moves the batch's mean and variance
-            d_x *= channels.spread(d_scale * inverse / -channels.count)
-            d_x -= channels.spread(d_bias / channels.count)
-            d_y = np.add(d_x, d_y, out=d_x)
-        return np.multiply(d_y, channels.spread(scale * inverse), out=d_x).reshape(x.shape), d_scale, d_bias
+        channels, share = _by_channel(x, self.data_layout), 0.0 if self.frozen else len(scale) / x.size
+        statistics = saved_mean, saved_variance
+        d_x, d_scale, d_bias = standardized_gradients(channels, scale, *statistics, d_y.reshape(channels.shape), share)
+        return d_x.reshape(x.shape), d_scale, d_bias
 
 
 @operator("layer_norm", ("X", "Scale?", "Bias?"), ("Y", "Mean", "Variance"))

@@ -8,7 +8,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import BOOL, VarType
-from psfluid.kernels.axes import extreme, running_totals
+from psfluid.kernels.axes import extreme, product, running_totals
+from psfluid.kernels.device import on_host
 from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import Op, operator, require
@@ -108,11 +109,13 @@ class ReduceProduct(Reduction):
     """The product along the axes `dim`, or all of them."""
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return x.prod(axes, x.dtype, keepdims=True)
+        return product(x, axes)
 
-    def backward(self, x: Array, d_out: Array) -> Array:
+    def backward(self, x: Array, out: Array, d_out: Array) -> Array:
         # An element's slope is the product of the others, which is 0 if any of those is.
         axes, zero = self.axes(x.ndim), x == 0
+        if on_host(x) and not zero.any():
+            return self.unreduced(out * d_out, x) / x
         nonzero = x + zero
         others = self.reduce(nonzero, axes) * self.unreduced(d_out, x) / nonzero
         return others * (zero.sum(axes, keepdims=True) == zero)

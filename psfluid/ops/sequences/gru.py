@@ -12,6 +12,7 @@ from psfluid.ir.types import VarType
 from psfluid.kernels.cells import ACTIVATIONS, SIGMOID, TANH, parts
 from psfluid.kernels.gru import gru, gru_gradient, gru_step, gru_step_gradient, matrices
 from psfluid.kernels.schedule import Schedule
+from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
 from psfluid.ops.sequences.steps import activation_code, require_shapes, scratch
@@ -40,7 +41,7 @@ class GruCell(Op):
         size = h.shape[1]
         blocks = h.T @ d_sums[:, : 2 * size], reset.T @ d_sums[:, 2 * size :]
         d_weight = np.concatenate([block.reshape(-1) for block in blocks]).reshape(size, 3 * size)
-        return d_weight, d_sums.sum(0, keepdims=True)
+        return d_weight, summed(d_sums, (0,))
 
 
 @operator("gru_unit", ("Input", "HiddenPrev", "Weight", "Bias?"), ("Hidden", "ResetHiddenPrev", "Gate"))
@@ -113,9 +114,9 @@ class Gru(GruCell):
         d_hidden: Array,
         *,
         into: Array | None = None,
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         schedule, d_x = Schedule(hidden.lod[-1], self.is_reverse), scratch(gates, into)
         before = schedule.before(hidden.data, h0)
         reset = parts(gates, 3)[1] * before
         d_h = gru_gradient(self.kinds(), schedule, d_x, weight, before, d_hidden)
-        return d_x, schedule.unsorted(d_h), *self.parameter_gradients(reset, before, d_x)
+        return d_x, None if h0 is None else schedule.unsorted(d_h), *self.parameter_gradients(reset, before, d_x)

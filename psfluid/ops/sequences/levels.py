@@ -5,7 +5,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
-from psfluid.kernels.segments import gathered, lengths_of, ranges, scattered
+from psfluid.kernels.segments import first_outside, gathered, lengths_of, ranges, scattered
 from psfluid.ops.definition import require
 
 
@@ -32,18 +32,18 @@ def selected(lod: LoD, sequences: np.ndarray) -> tuple[np.ndarray, LoD]:
     for offsets in lod:
         lengths = lengths_of(offsets)[sequences]
         levels.append(offsets_of(lengths))
-        sequences = ranges(offsets[sequences], lengths)
+        sequences = ranges(offsets[sequences], lengths, 1)
     return sequences, tuple(levels)
 
 
-def unpadded(shape: tuple[int, ...], length: Array) -> tuple[np.ndarray, np.ndarray]:
-    """For a `[sequences, steps, ...]` tensor: which of its steps, counted end to end, are real; and their offsets."""
+def unpadded(shape: tuple[int, ...], length: Array) -> np.ndarray:
+    """For a `[sequences, steps, ...]` tensor: which of its steps, counted end to end, are real."""
     lengths = integers(length)
     require(len(shape) >= 2, "a padded tensor must be [sequences, steps, ...]")
     require(len(lengths) == shape[0], f"there are {shape[0]} padded sequences but {len(lengths)} lengths")
-    for i in np.flatnonzero((lengths < 0) | (lengths > shape[1]))[:1]:
+    if (i := first_outside(lengths, shape[1] + 1)) >= 0:
         raise ValueError(f"sequence {i} cannot have the length {lengths[i]}: it is padded to {shape[1]}")
-    return ranges(np.arange(shape[0]) * shape[1], lengths), offsets_of(lengths)
+    return ranges(np.arange(shape[0]) * shape[1], lengths, 1)
 
 
 def steps_as_rows(padded: Array) -> Array:
@@ -55,13 +55,14 @@ def packed(x: LoDTensor, length: Array | None, slot: str) -> tuple[Array, np.nda
     """The rows and offsets of sequences that are given by a LoD, or else padded and with a `length` for each."""
     if length is None:
         return x.data, innermost(x, slot)
-    rows, offsets = unpadded(x.data.shape, length)
-    return gathered(steps_as_rows(x.data), rows), offsets
+    lengths = integers(length)
+    rows = unpadded(x.data.shape, lengths)
+    return gathered(steps_as_rows(x.data), rows), offsets_of(lengths)
 
 
 def repadded(values: Array, shape: tuple[int, ...], length: Array) -> Array:
     """The inverse of `packed` for a padded tensor of this shape, with zeros for padding."""
-    return scattered(values, unpadded(shape, length)[0], (shape[0] * shape[1], *shape[2:])).reshape(shape)
+    return scattered(values, unpadded(shape, length), (shape[0] * shape[1], *shape[2:])).reshape(shape)
 
 
 def ids_of(x: LoDTensor, length: Array | None, slot: str, below: int | None = None) -> np.ndarray:
@@ -69,7 +70,6 @@ def ids_of(x: LoDTensor, length: Array | None, slot: str, below: int | None = No
     rows = x.data if length is None else packed(x, length, slot)[0]
     ids = integers(rows)
     require(len(ids) == len(rows), f"{slot} must have one id for each step")
-    if below is not None:
-        for wrong in ids[(ids < 0) | (ids >= below)][:1]:
-            raise ValueError(f"{slot} holds {wrong}, but tags go from 0 to {below - 1}")
+    if below is not None and (i := first_outside(ids, below)) >= 0:
+        raise ValueError(f"{slot} holds {ids[i]}, but tags go from 0 to {below - 1}")
     return ids

@@ -108,7 +108,7 @@ class Lstm(Op):
         d_cell: Array | None,
         *,
         into: Array | None = None,
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Array | None, ...]:
         schedule, d_x = Schedule(hidden.lod[-1], self.is_reverse), scratch(gates, into)
         parameters = weight, _with_peepholes(bias, len(weight))
         d_hidden = np.zeros_like(cell) if d_hidden is None else d_hidden
@@ -121,7 +121,8 @@ class Lstm(Op):
             seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)
             d_bias += [np.einsum("ij,ij->j", d_gate, state) for d_gate, state in seen]
         d_weight = schedule.before(hidden.data, h0).T @ d_x
-        return d_x, schedule.unsorted(d_h), schedule.unsorted(d_c), d_weight, np.concatenate(d_bias)[None]
+        d_h0, d_c0 = (None if given is None else schedule.unsorted(d) for given, d in ((h0, d_h), (c0, d_c)))
+        return d_x, d_h0, d_c0, d_weight, np.concatenate(d_bias)[None]
 
 
 def _with_peepholes(bias: Array, size: int) -> Array:

@@ -7,11 +7,12 @@ from psfluid.ir.types import VarType, product
 from psfluid.kernels.device import to_device
 from psfluid.kernels.segments import (
     as_rows,
+    end_rows,
     gathered,
-    lengths_of,
     scattered,
     segment_max,
     segment_sum,
+    segment_wide,
     spread,
     to_first_match,
 )
@@ -30,9 +31,6 @@ class Pooling(Op):
     pooltype: str = "AVERAGE"
     pad_value: float = 0.0
 
-    def end_rows(self, offsets: np.ndarray) -> np.ndarray:
-        return np.where(lengths_of(offsets), offsets[:-1] if self.pooltype == "FIRST" else offsets[1:] - 1, -1)
-
 
 @operator("sequence_pool")
 class SequencePool(Pooling):
@@ -49,7 +47,7 @@ class SequencePool(Pooling):
         elif self.pooltype == "MAX":
             out = segment_max(matrix, offsets, float(self.pad_value))
         else:
-            rows = self.end_rows(offsets)
+            rows = end_rows(offsets, self.pooltype == "LAST")
             out = gathered(matrix, rows)
             if self.pad_value:
                 out[to_device(rows < 0, out)] = self.pad_value
@@ -76,7 +74,7 @@ class SequencePoolGrad(Pooling):
             return spread(as_rows(d_out), offsets, POWERS[self.pooltype]).reshape(shape)
         if self.pooltype == "MAX":
             return to_first_match(as_rows(x.data), as_rows(largest), as_rows(d_out), offsets).reshape(shape)
-        return scattered(d_out, self.end_rows(offsets), shape)
+        return scattered(d_out, end_rows(offsets, self.pooltype == "LAST"), shape)
 
     def grad(self, *_: Builder | Var) -> None:
         raise NotImplementedError("psfluid has no gradient for sequence_pool_grad, which is itself a gradient")
@@ -94,11 +92,11 @@ class SequenceSoftmax(Op):
 
     def kernel(self, x: LoDTensor) -> LoDTensor:
         offsets, column = innermost(x), x.data.reshape(len(x.data), 1)
-        out = np.exp(column - spread(segment_max(column, offsets), offsets))
-        out /= spread(segment_sum(out, offsets), offsets)
+        out = np.exp(column - segment_wide(column, offsets, largest=True))
+        out /= segment_wide(out, offsets)
         return LoDTensor(out.reshape(x.data.shape), x.lod)
 
     def backward(self, out: LoDTensor, d_out: Array) -> Array:
         offsets = out.lod[-1]
-        expected = spread(segment_sum(as_rows(d_out * out.data), offsets), offsets)
+        expected = segment_wide(as_rows(d_out * out.data), offsets)
         return (d_out - expected.reshape(d_out.shape)) * out.data

@@ -8,8 +8,10 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import VarType
-from psfluid.kernels.segments import gathered, inverse, lengths_of, owners, ranges, scattered
+from psfluid.kernels.device import to_device
+from psfluid.kernels.segments import gathered, interleaved, lengths_of, owners, ranges, scattered
 from psfluid.ops.definition import Op, operator, require
+from psfluid.ops.joining import cut
 from psfluid.ops.sequences.levels import any_rows, innermost, integers, selected
 from psfluid.ops.shapes import integral, same_dtype, same_shape
 
@@ -110,7 +112,7 @@ class SequenceReverse(Rearrangement):
 
     def plan(self, x: LoDTensor) -> Plan:
         offsets = innermost(x)
-        return (offsets[:-1] + offsets[1:] - 1).repeat(lengths_of(offsets)) - np.arange(offsets[-1]), x.lod
+        return ranges(offsets[1:] - 1, lengths_of(offsets), -1), x.lod
 
     def backward(self, x: LoDTensor, d_out: Array) -> Array:
         return gathered(d_out, self.plan(x)[0])
@@ -136,7 +138,7 @@ class SequenceSlice(Rearrangement):
         )
         for i in np.flatnonzero((starts < 0) | (lengths < 0) | (lengths > have - starts))[:1]:
             raise ValueError(f"sequence {i} has {have[i]} rows, so it has no {lengths[i]} from row {starts[i]} on")
-        return ranges(offsets[:-1] + starts, lengths), (*x.lod[:-1], offsets_of(lengths))
+        return ranges(offsets[:-1] + starts, lengths, 1), (*x.lod[:-1], offsets_of(lengths))
 
     def backward(self, x: LoDTensor, offset: Array, length: Array, d_out: Array) -> Array:
         return self.send_back(d_out, x, offset, length)
@@ -170,22 +172,30 @@ class SequenceConcat(Op):
         same_dtype(*xs)
         return replace(xs[0], shape=(None, *same_shape(*(x.shape[1:] for x in xs))))
 
-    def plan(self, xs: list[LoDTensor]) -> Plan:
-        """In terms of the inputs laid end to end."""
+    def plan(self, xs: list[LoDTensor]) -> tuple[list[np.ndarray], LoD]:
+        """The rows of Out that each input's become, and Out's LoD."""
         for x in xs:
             innermost(x)
         counts, depths = [len(x.lod[0]) - 1 for x in xs], [len(x.lod) for x in xs]
-        require(len(set(depths)) == 1, f"its inputs must have as many LoD levels, not {depths}")
-        require(len(set(counts)) == 1, f"its inputs must have as many sequences, not {counts}")
-        levels = zip(*(x.lod for x in xs), strict=True)
-        joined = tuple(offsets_of(np.concatenate([lengths_of(offsets) for offsets in level])) for level in levels)
-        rows, lod = selected(joined, np.arange(sum(counts)).reshape(len(xs), counts[0]).T.ravel())
-        return rows, (lod[0][:: len(xs)].copy(), *lod[1:])
+        if len(set(depths)) > 1:
+            raise ValueError(f"its inputs must have as many LoD levels, not {depths}")
+        if len(set(counts)) > 1:
+            raise ValueError(f"its inputs must have as many sequences, not {counts}")
+        offsets, places = interleaved(np.array([x.lod[0] for x in xs]))
+        lod = [offsets]
+        for level in range(1, depths[0]):
+            lengths = np.empty(len(places), np.int64)
+            lengths[places] = np.concatenate([lengths_of(x.lod[level]) for x in xs])
+            lod.append(offsets_of(lengths))
+            places = ranges(lod[-1][places], lengths[places], 1)
+        return cut(places, [len(x.data) for x in xs], 0), tuple(lod)
 
     def kernel(self, xs: list[LoDTensor]) -> LoDTensor:
-        rows, lod = self.plan(xs)
-        return LoDTensor(gathered(np.concatenate([x.data for x in xs]), rows), lod)
+        (places, lod), first = self.plan(xs), xs[0].data
+        out = np.empty((lod[-1][-1], *first.shape[1:]), first.dtype, like=first)
+        for x, rows in zip(xs, places, strict=True):
+            out[to_device(rows, out)] = x.data
+        return LoDTensor(out, lod)
 
     def backward(self, x: list[LoDTensor], d_out: Array) -> list[Array]:
-        ends = offsets_of([len(item.data) for item in x])[1:-1]
-        return [gathered(d_out, places) for places in np.split(inverse(self.plan(x)[0]), ends)]
+        return [gathered(d_out, rows) for rows in self.plan(x)[0]]

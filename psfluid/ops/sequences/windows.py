@@ -6,8 +6,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType, fits, product
-from psfluid.kernels.device import filled, to_device
-from psfluid.kernels.segments import gathered, scattered, window_rows
+from psfluid.kernels.segments import gathered, scattered, window_rows, windows_of
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
 from psfluid.ops.shapes import floating, integral, same_dtype
@@ -57,7 +56,4 @@ class SequenceEnumerate(Op):
         return replace(integral(x, "X"), shape=(x.shape[0], self.win_size))
 
     def kernel(self, x: LoDTensor) -> LoDTensor:
-        rows = window_rows(innermost(x), 0, self.win_size)
-        ids = np.concatenate([x.data.reshape(-1), filled(1, self.pad_value, x.data.dtype, x.data)])
-        out = ids[to_device(rows, ids)]  # -1 reads the padding
-        return LoDTensor(out.reshape(len(x.data), self.win_size), x.lod)
+        return LoDTensor(windows_of(x.data.reshape(-1), innermost(x), self.win_size, self.pad_value), x.lod)

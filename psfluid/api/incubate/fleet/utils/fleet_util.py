@@ -7,7 +7,7 @@ import numpy as np
 
 from psfluid.api.executor import global_scope
 from psfluid.api.incubate.fleet.parameter_server.distribute_transpiler import fleet
-from psfluid.ops.metrics import area_under_curve
+from psfluid.kernels.ranking import area_under_curve
 from psfluid.runtime.scope import Scope
 
 _log = logging.getLogger(__name__)
