@@ -69,15 +69,17 @@ def _extreme_index(x: np.ndarray, largest: bool) -> np.ndarray:
     return out
 
 
-def product(x: Array, axes: tuple[int, ...]) -> Array:
+def multiplied(x: Array, axes: tuple[int, ...]) -> Array:
     """`x.prod(axes, keepdims=True)` in the dtype of `x`. `axes` ascend, and count from the front."""
     if _compilable(x) and axes[-1] - axes[0] == len(axes) - 1:
-        return _product(_folded(x, axes[0], axes[-1])).reshape([1 if i in axes else n for i, n in enumerate(x.shape)])
+        return _multiplied(_folded(x, axes[0], axes[-1])).reshape(
+            [1 if i in axes else n for i, n in enumerate(x.shape)]
+        )
     return x.prod(axes, x.dtype, keepdims=True)
 
 
 @compiled
-def _product(x: np.ndarray) -> np.ndarray:
+def _multiplied(x: np.ndarray) -> np.ndarray:
     before, length, after = x.shape
     out = np.ones((before, after), x.dtype)
     for i in range(before):

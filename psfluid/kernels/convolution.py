@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.products import product
 from psfluid.kernels.segments import compilable
 from psfluid.kernels.shifting import shifting
 from psfluid.kernels.windows import Axis, Windows
@@ -52,8 +53,8 @@ class Unfolding:
     def responses(self, images: Array, filters: Array) -> Array:
         out = np.empty((len(images), len(filters), *self.windows.places), images.dtype, like=images)
         for chunk in self._chunks(images):
-            product = self._grouped(filters) @ self._unfolded(images[chunk])
-            out[chunk] = product.reshape(len(filters), -1, *self.windows.places).swapaxes(0, 1)
+            sums = product(self._grouped(filters), self._unfolded(images[chunk]))
+            out[chunk] = sums.reshape(len(filters), -1, *self.windows.places).swapaxes(0, 1)
         return out
 
     def images(self, responses: Array, filters: Array) -> Array:
@@ -61,8 +62,7 @@ class Unfolding:
         out = np.empty((len(responses), self.channels, *windows.size), responses.dtype, like=responses)
         for chunk in self._chunks(responses):
             rows = self._grouped(responses[chunk].swapaxes(0, 1))
-            product = weights * rows if rows.shape[1] == 1 else weights @ rows  # BLAS is not used for outer products
-            patches = product.reshape(self.channels, len(windows.taps), -1, *windows.places)
+            patches = product(weights, rows).reshape(self.channels, len(windows.taps), -1, *windows.places)
             canvas = windows.canvas(patches[:, 0])
             for i, tap in enumerate(windows.taps):
                 visited = canvas[tap]
@@ -74,7 +74,7 @@ class Unfolding:
         out = np.zeros(self.filter_shape, images.dtype, like=images)
         for chunk in self._chunks(images):
             rows = self._grouped(responses[chunk].swapaxes(0, 1))
-            out += (rows @ self._unfolded(images[chunk]).swapaxes(1, 2)).reshape(out.shape)
+            out += product(rows, self._unfolded(images[chunk]).swapaxes(1, 2)).reshape(out.shape)
         return out
 
     def _chunks(self, batch: Array) -> Iterator[slice]:

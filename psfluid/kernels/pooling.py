@@ -3,6 +3,8 @@
 An `exclusive` mean leaves the padding out of its count. Of equal maxima, the first gets the gradient.
 """
 
+from typing import Any
+
 import numpy as np
 
 from psfluid.ir.tensors import Array
@@ -91,7 +93,8 @@ def _route(
         plane = np.uint64((n * channels + c) * height)
         for j in range(len(across)):
             top, bottom, left, right, _ = _window(down, across, i, j)
-            first = absent = np.uint64(x.size)
+            absent: Any = np.uint64(x.size)
+            first = absent
             for row in range(plane + top, plane + bottom):
                 for at in range(row * np.uint64(width) + left, row * np.uint64(width) + right):
                     first = min(first, at if pixels[at] == maxima[n, c, i, j] else absent)  # no branch to mispredict

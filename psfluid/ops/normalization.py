@@ -9,7 +9,8 @@ import numpy as np
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType, product
 from psfluid.kernels.channels import standardized, standardized_by_batch, standardized_gradients
-from psfluid.kernels.device import filled, to_host
+from psfluid.kernels.device import to_host
+from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
 from psfluid.ops.shapes import agreed, axis_of, floating, same_dtype, shaped
@@ -27,8 +28,7 @@ def row_dots(a: Array, b: Array) -> Array:
 
 
 def _column_sums(matrix: Array) -> Array:
-    """BLAS sums several times faster than NumPy does."""
-    return filled(len(matrix), 1, matrix.dtype, matrix) @ matrix
+    return summed(matrix, (0,))[0]
 
 
 def _vector_type(x: VarType, length: int | None, *vectors: VarType | None) -> VarType:
@@ -111,15 +111,15 @@ class LayerNorm(Op):
 
     def kernel(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, Array, Array]:
         rows = as_matrix(x, self.begin_norm_axis)
-        mean = _column_sums(rows.T) / rows.shape[1]
-        y = rows - mean[:, None]
+        mean = summed(rows, (1,)) / rows.shape[1]
+        y = rows - mean
         variance = row_dots(y, y) / rows.shape[1]
         y *= 1 / np.sqrt(variance + self.epsilon)
         if scale is not None:
             y *= scale
         if bias is not None:
             y += bias
-        return y.reshape(x.shape), mean, variance[:, 0]
+        return y.reshape(x.shape), mean[:, 0], variance[:, 0]
 
     def backward(
         self, x: Array, scale: Array | None, mean: Array, variance: Array, d_y: Array, *, needs: tuple[bool, ...]
@@ -131,7 +131,7 @@ class LayerNorm(Op):
         d_standard = d_y if scale is None else d_y * scale
         d_x = np.multiply(standard, row_dots(d_standard, standard) / -d_y.shape[1], out=standard)
         d_x += d_standard
-        d_x -= _column_sums(d_standard.T)[:, None] / d_y.shape[1]
+        d_x -= summed(d_standard, (1,)) / d_y.shape[1]
         d_x *= inverse
         return d_x.reshape(x.shape), d_scale, _column_sums(d_y) if needs[2] else None
 

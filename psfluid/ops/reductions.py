@@ -8,7 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import BOOL, VarType
-from psfluid.kernels.axes import extreme, product, running_totals
+from psfluid.kernels.axes import extreme, multiplied, running_totals
 from psfluid.kernels.device import on_host
 from psfluid.kernels.sums import summed
 from psfluid.ops.builder import Builder, Var
@@ -109,7 +109,7 @@ class ReduceProduct(Reduction):
     """The product along the axes `dim`, or all of them."""
 
     def reduce(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return product(x, axes)
+        return multiplied(x, axes)
 
     def backward(self, x: Array, out: Array, d_out: Array) -> Array:
         # An element's slope is the product of the others, which is 0 if any of those is.

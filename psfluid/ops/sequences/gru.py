@@ -11,6 +11,7 @@ from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.cells import ACTIVATIONS, SIGMOID, TANH, parts
 from psfluid.kernels.gru import gru, gru_gradient, gru_step, gru_step_gradient, matrices
+from psfluid.kernels.products import product
 from psfluid.kernels.schedule import Schedule
 from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator, require
@@ -39,7 +40,7 @@ class GruCell(Op):
     def parameter_gradients(self, reset: Array, h: Array, d_sums: Array) -> tuple[Array, Array]:
         """The gradients of the weight and the bias, from the previous states of all steps, reset and not."""
         size = h.shape[1]
-        blocks = h.T @ d_sums[:, : 2 * size], reset.T @ d_sums[:, 2 * size :]
+        blocks = product(h.T, d_sums[:, : 2 * size]), product(reset.T, d_sums[:, 2 * size :])
         d_weight = np.concatenate([block.reshape(-1) for block in blocks]).reshape(size, 3 * size)
         return d_weight, summed(d_sums, (0,))
 

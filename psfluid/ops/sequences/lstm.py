@@ -7,9 +7,10 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
 from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, parts
-from psfluid.kernels.device import filled
 from psfluid.kernels.lstm import lstm, lstm_gradient
+from psfluid.kernels.products import product
 from psfluid.kernels.schedule import Schedule
+from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
 from psfluid.ops.sequences.steps import activation_code, require_shapes, scratch
@@ -115,12 +116,12 @@ class Lstm(Op):
         d_h, d_c = lstm_gradient(
             self.kinds(), schedule, d_x, *parameters, schedule.initial(c0, weight), cell, d_hidden, d_cell
         )
-        d_bias = [filled(len(d_x), 1, d_x.dtype, d_x) @ d_x]
+        d_bias = [summed(d_x, (0,))[0]]
         if self.use_peepholes:
             before = schedule.before(cell, c0)
             seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)
             d_bias += [np.einsum("ij,ij->j", d_gate, state) for d_gate, state in seen]
-        d_weight = schedule.before(hidden.data, h0).T @ d_x
+        d_weight = product(schedule.before(hidden.data, h0).T, d_x)
         d_h0, d_c0 = (None if given is None else schedule.unsorted(d) for given, d in ((h0, d_h), (c0, d_c)))
         return d_x, d_h0, d_c0, d_weight, np.concatenate(d_bias)[None]
 

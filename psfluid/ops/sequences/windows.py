@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
-from psfluid.ir.types import VarType, fits, product
+from psfluid.ir.types import VarType, fits
+from psfluid.ir.types import product as size_of
+from psfluid.kernels.products import product
 from psfluid.kernels.segments import gathered, scattered, window_rows, windows_of
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost
@@ -23,7 +25,7 @@ class SequenceConv(Op):
     def infer(self, x: VarType, filter: VarType) -> VarType:
         same_dtype(floating(x), filter)
         require(x.rank == 2 and self.context_length > 0, "X must be a matrix, and the window at least one row")
-        height = product((self.context_length, x.shape[1]))
+        height = size_of((self.context_length, x.shape[1]))
         require(fits(filter.shape, (height, None)), f"Filter must be a matrix of {height} rows")
         return replace(x, shape=(x.shape[0], filter.shape[1]))
 
@@ -31,14 +33,14 @@ class SequenceConv(Op):
         return window_rows(innermost(x), self.context_start, self.context_length)
 
     def kernel(self, x: LoDTensor, filter: Array) -> LoDTensor:
-        return LoDTensor(gathered(x.data, self.rows(x)).reshape(len(x.data), len(filter)) @ filter, x.lod)
+        return LoDTensor(product(gathered(x.data, self.rows(x)).reshape(len(x.data), len(filter)), filter), x.lod)
 
     def backward(
         self, x: LoDTensor, filter: Array, d_out: Array, *, needs: tuple[bool, bool]
     ) -> tuple[Array | None, Array | None]:
         rows = self.rows(x)
-        d_x = scattered(d_out @ filter.T, rows, x.data.shape) if needs[0] else None
-        return d_x, gathered(x.data, rows).reshape(len(d_out), len(filter)).T @ d_out if needs[1] else None
+        d_x = scattered(product(d_out, filter.T), rows, x.data.shape) if needs[0] else None
+        return d_x, product(gathered(x.data, rows).reshape(len(d_out), len(filter)).T, d_out) if needs[1] else None
 
 
 @operator("sequence_enumerate")
@@ -51,7 +53,7 @@ class SequenceEnumerate(Op):
     pad_value: int = 0
 
     def infer(self, x: VarType) -> VarType:
-        require(product(x.shape[1:]) in (1, None), "X must have one id in each row")
+        require(size_of(x.shape[1:]) in (1, None), "X must have one id in each row")
         require(self.win_size > 0, f"win_size must be positive, not {self.win_size}")
         return replace(integral(x, "X"), shape=(x.shape[0], self.win_size))
 
