@@ -62,6 +62,7 @@ class RayCluster:
         self._session, self._data, self._place, self._wiring = session, data, place, wiring
         self._servers = [f"server {index}" for index in range(placement.servers.count)]
         self._trainers = [f"trainer {rank}" for rank in range(placement.trainers.count)]
+        self._roles: dict[type, Any] = {role: ray.remote(role) for role in (ParameterServer, Trainer)}  # sent once
         self._actors: dict[str, Any] = {}
         self._pulses: dict[str, Pulse] = {}
         self._token = Token("")
@@ -110,7 +111,7 @@ class RayCluster:
 
     def _spawn(self, name: str) -> Any:
         """Ask Ray for a process, in the slot that is kept for it."""
-        role: Any = ray.remote(ParameterServer if name in self._servers else Trainer)
+        role = self._roles[ParameterServer if name in self._servers else Trainer]
         options = self._placement.options((self._servers + self._trainers).index(name))
         return role.options(**options, runtime_env=self._session.runtime_env).remote()
 
@@ -217,9 +218,10 @@ def _gather(
 ) -> list[Any]:
     """Each actor's result. The first failure is raised at once, under the name of the actor."""
     names = {call(index, actor): name for index, (name, actor) in enumerate(actors.items())}
-    results, pending = {}, list(names)
+    results, pending, next_poll = {}, list(names), time.monotonic() + POLL_SECONDS
     while pending:
-        done, pending = ray.wait(pending, timeout=POLL_SECONDS)
+        ray.wait(pending, timeout=max(0, next_poll - time.monotonic()))
+        done, pending = ray.wait(pending, num_returns=len(pending), timeout=0)
         for reference in done:
             try:
                 results[reference] = ray.get(reference)
@@ -232,5 +234,7 @@ def _gather(
                 raise _Died(f"{names[reference]} died") from failure
             if isinstance(results[reference], Disconnected | TrainerGone):
                 raise results[reference]
-        poll()
+        if not pending or time.monotonic() >= next_poll:  # not for each result, since a poll asks every server
+            poll()
+            next_poll = time.monotonic() + POLL_SECONDS
     return [results[reference] for reference in names]

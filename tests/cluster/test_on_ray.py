@@ -5,8 +5,13 @@ import time
 import numpy as np
 import psutil
 import pytest
+import ray
 
 import psfluid as fluid
+from psfluid.cluster.actors import Role
+from psfluid.cluster.cluster import POLL_SECONDS
+from psfluid.cluster.on_ray import _gather
+from psfluid.cluster.ray_session import ray_session
 from support.distributed import click_batches, click_model
 
 
@@ -79,3 +84,14 @@ def test_fast_trainers_wait_for_a_slow_server_so_that_nothing_piles_up(tmp_path)
     assert len(fluid.train(loss, reader, mode="async").losses) == 80
     unapplied = np.cumsum([1 if event == "+" else -1 for event in (tmp_path / "events").read_text()])
     assert unapplied.max() <= 2 * 2  # each trainer has one push under way, and has read one batch more
+
+
+def test_the_servers_are_polled_by_time_and_not_once_for_each_trainer():
+    polls = []
+    with ray_session(None, 1):
+        actor = ray.remote(Role).remote()
+        ray.get(actor.ready.remote())
+        began = time.monotonic()
+        results = _gather(dict.fromkeys(range(100), actor), lambda _, one: one.ready.remote(), lambda: polls.append(1))
+        assert 1 <= len(polls) <= 1 + (time.monotonic() - began) / POLL_SECONDS
+    assert len(results) == 100
