@@ -61,7 +61,7 @@ class Sync(Rule):
     part: Part = Part.ALL
 
     def _settle(self) -> list[Effect]:
-        if not self.waiting or self.active - self.waiting:
+        if not self.waiting or not self.active <= self.waiting:  # their sizes decide, until the last push
             return []
         ranks, self.waiting = tuple(sorted(self.waiting)), set()
         return [Apply(ranks, self.part), Release(ranks)]
@@ -93,9 +93,9 @@ class Async(Rule):
         return [Apply((rank,)), *super().push(rank)]
 
     def _settle(self) -> list[Effect]:
-        slowest = min((self.clocks[rank] for rank in self.active), default=0)
-        free = {
-            rank for rank in self.waiting if self.staleness is None or self.clocks[rank] - slowest <= self.staleness
-        }
+        free = set(self.waiting)
+        if self.staleness is not None:
+            furthest = min(map(self.clocks.__getitem__, self.active), default=0) + self.staleness
+            free = {rank for rank in free if self.clocks[rank] <= furthest}
         self.waiting -= free
         return [Release(tuple(sorted(free)))] if free else []
