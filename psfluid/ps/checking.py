@@ -180,7 +180,8 @@ class Checker:
     def _layout_of(self, kind: str, tensors: tuple[str, ...], numbers: tuple[str, ...]) -> _Layout:
         layout, carries, present = _Layout(), VERBS[kind].carries, set(tensors)
         plain = {VECTOR} & {*carries} | ({"losses"} if kind == "push" and self._shape.mode == "geo" else set())
-        needed = plain | {VALUE + name for name in (self._split.pushed if kind == "push" else ())}
+        pushed = self._split.pushed.keys() - self._shard.elsewhere if kind == "push" else set()
+        needed = plain | {VALUE + name for name in pushed}
         for full in tensors:
             prefix, name = full[: full.find("/") + 1], full.partition("/")[2]
             if full not in plain:

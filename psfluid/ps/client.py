@@ -24,7 +24,8 @@ class Answer:
         self._job, self.replies, self._routes = job, replies, routes
 
     def value(self, name: str) -> np.ndarray:
-        return self._job.cuts[name].whole([reply.tensors[VALUE + name] for reply in self.replies])
+        cut = self._job.cuts[name]
+        return cut.whole([self.replies[server].tensors[VALUE + name] for server in cut.sharers])
 
     def rows(self, table: str) -> np.ndarray:
         """The rows that were wanted, in the order of their ids."""
@@ -99,8 +100,8 @@ class Client:
                 part[VALUE + name] = value.values if isinstance(index, slice) else take_rows(value.values, index)
         else:
             array = plain(value)
-            for server, part in enumerate(tensors):
-                part[VALUE + name] = cut.part(array, server)
+            for server in cut.sharers:
+                tensors[server][VALUE + name] = cut.part(array, server)
 
     def _deal_ids(self, name: str, prefix: str, ids: np.ndarray, tensors: list[dict[str, np.ndarray]]) -> list[Any]:
         cut = self.job.cuts[name]

@@ -59,7 +59,8 @@ class Core:
         self._update: Generator[np.ndarray, np.ndarray, None] | None = None
         self._owing: set[int] = set()
         self._norms: np.ndarray | None = None
-        self._changing = [name for name in job.split.served if name in job.split.changing]
+        self._served = [name for name in job.split.served if name not in self.shard.elsewhere]
+        self._changing = [name for name in self._served if name in job.split.changing]
 
     def handle(self, peer: int, message: Message) -> Replies:
         if self._failure and peer != DRIVER:
@@ -96,7 +97,7 @@ class Core:
     def _on_begin(self, peer: int, message: Message) -> Replies:
         self._fetches += 1
         self._meter.served(peer, self.step)
-        yield peer, self._parameters(self.job.split.served, message)
+        yield peer, self._parameters(self._served, message)
 
     def _on_pull(self, peer: int, message: Message) -> Replies:
         yield peer, self._parameters((), message)
@@ -219,6 +220,8 @@ class Core:
             yield from ((rank, Message("norms", tensors={VECTOR: norms})) for rank in effect.ranks)
 
     def _merged(self, part: Part, pushes: list[Message], name: str) -> Any:
+        if name in self.shard.elsewhere:
+            return np.empty(0, self.shard.types[name].dtype)
         values: list[Any] = [push.tensors[VALUE + name] for push in pushes]
         if (type := self.shard.types[name]).kind is Kind.ROWS:
             ids = (push.tensors[IDS + name] for push in pushes)

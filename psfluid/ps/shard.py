@@ -46,6 +46,7 @@ class Shard:
         self.job, self.index = job, index
         self.state: dict[str, Any] = dict(starting_parts(job, index))
         self.types = {name: local_type(job.types[name], cut, index) for name, cut in job.cuts.items()}
+        self.elsewhere = frozenset(name for name, cut in job.cuts.items() if index not in cut.sharers)  # empty here
         self.ledgers: dict[str, Ledger] = {  # by their table's name + LEDGER
             name + LEDGER: table.store.ledger
             for name, table in self.state.items()

@@ -45,17 +45,27 @@ def is_sparse_lookup(op: OpDesc, slot: str) -> bool:
 
 def cut_by_row(program: ProgramDesc, server_ops: list[OpDesc], tables: Iterable[str]) -> frozenset[str]:
     """`tables`, and every tensor that a server's operator combines with them element by element."""
-    neighbours = defaultdict(set)
-    for op in server_ops:
-        operands = _large(program, op.reads + op.writes)
-        for name in operands:
-            neighbours[name].update(operands)
-    by_row = frozenset(_reach(_large(program, tables), neighbours.__getitem__))
+    by_row = frozenset().union(*alike_groups(program, server_ops, _large(program, tables)))
     for op in server_ops:
         flat = [name for name in _large(program, op.reads) if name not in by_row]
         if len({program.main.vars[name].type.shape for name in flat}) > 1:
             raise refusal(program, op, "it works on whole rows, so its parameter must be a table with is_sparse=True")
     return by_row
+
+
+def alike_groups(program: ProgramDesc, server_ops: Iterable[OpDesc], names: Iterable[str]) -> list[set[str]]:
+    """Each of `names`, in order, with all the tensors that must be cut as it is. No group comes twice."""
+    neighbours = defaultdict(set)
+    for op in server_ops:
+        operands = _large(program, op.reads + op.writes)
+        for name in operands:
+            neighbours[name].update(operands)
+    groups, seen = [], set[str]()
+    for name in names:
+        if name not in seen:
+            groups.append(set(_reach([name], neighbours.__getitem__)))
+            seen |= groups[-1]
+    return groups
 
 
 def _reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> Iterator[str]:
