@@ -39,7 +39,7 @@ def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
 def lod_problem(lod: LoD, rows: int) -> str | None:
     """Why `lod` does not describe `rows` rows, or None if it does."""
     for depth, level in enumerate(lod):
-        if level.ndim != 1 or not len(level) or level[0] != 0 or (level[1:] < level[:-1]).any():
+        if level.ndim != 1 or not len(level) or level[0] != 0 or np.count_nonzero(level[1:] < level[:-1]):
             return f"level {depth} of the LoD must be offsets that start at 0 and never fall"
         below, what = (len(lod[depth + 1]) - 1, "sequences") if depth + 1 < len(lod) else (rows, "rows")
         if level[-1] != below:

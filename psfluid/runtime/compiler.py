@@ -15,6 +15,7 @@ from psfluid.kernels.device import on_host, select
 from psfluid.ops import values
 from psfluid.ops.definition import Op, Slot, instantiate
 from psfluid.passes.fusion import Fusion
+from psfluid.passes.lookups import merged_lookups
 from psfluid.passes.lower import base_name, lower
 from psfluid.passes.placement import Placement
 from psfluid.passes.prune import has_effects, needed, needed_of_body
@@ -66,6 +67,7 @@ class Compiler:
         live = needed(lowered.ops, returned, functools.partial(has_effects, self.program))
         if missing := (lowered.inputs.keys() - arguments.keys()) & {*returned, *(n for op in live for n in op.reads)}:
             raise ValueError(f"block {block.idx} reads {', '.join(sorted(missing))} before anything writes it")
+        live = live if self.watch else merged_lookups(live)
         if len(self.likes) > 1:
             placement = Placement(self.program, {name: place.name for name, place in self.places.items()})
             live = placement.placed(block, live, homes or {}, lowered.write)

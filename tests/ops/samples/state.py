@@ -15,6 +15,11 @@ for sparse in (False, True):
         "lookup_table_v2", ints(5, 4, 2), floats(5, 3, fixed=True), is_sparse=sparse, padding_idx=-1 if sparse else 2
     )
 scenario(
+    "lookups",
+    lambda first, second, w: emit("lookups", [first, second], w, each="lookup_table", padding_idx=1),
+    *(values([[1], [4], [1], [0]], lod=[[3, 1]]), ints(5, 2, 3), floats(5, 3, fixed=True)),
+)
+scenario(
     "lookup_table_grad",
     lambda ids, d_out: emit("lookup_table_grad", ids, d_out, padding_idx=2, height=5),
     *(ints(5, 4, 1), floats(4, 3)),
