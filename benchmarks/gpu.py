@@ -82,7 +82,9 @@ def measure(args):
 
 
 def compare(args):
-    print(f"{'workload':10}{'psfluid':>14}{'PyTorch':>14}{'ratio':>8}  (examples/s on the {args.device}); losses")
+    print(f"Examples per second on the {args.device.upper()}, and the first and last loss.\n")
+    print("| Workload | psfluid | PyTorch | Ratio | psfluid's loss | PyTorch's loss |")
+    print("| --- | ---: | ---: | ---: | --- | --- |")
     for name in [args.workload] if args.workload else NAMES:
         results = []
         for system, python in {"psfluid": sys.executable, "pytorch": args.torch_python}.items():
@@ -90,8 +92,8 @@ def compare(args):
             output = subprocess.check_output([python, __file__, name, *options], env={**os.environ, "CUPY_TF32": "0"})
             results.append(json.loads(output.splitlines()[-1]))
         ours, theirs = (result["rate"] for result in results)
-        losses = ", ".join(f"{result['first']:.3f} to {result['last']:.3f}" for result in results)
-        print(f"{name:10}{ours:14,.0f}{theirs:14,.0f}{ours / theirs:8.2f}  {losses}", flush=True)
+        losses = " | ".join(f"{result['first']:.3f} to {result['last']:.3f}" for result in results)
+        print(f"| `{name}` | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} | {losses} |", flush=True)
 
 
 if __name__ == "__main__":

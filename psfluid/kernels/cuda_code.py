@@ -239,8 +239,8 @@ def replaced(value: Value, places: Value, new: Value, axis: int) -> Value:
 
 def _wrapped(places: Value, shape: Lengths, axis: int) -> Value:
     """A position on each line along `axis`. As in CuPy, one that is out of bounds wraps around."""
-    if places.dtype.kind != "i" or places.shape != _one_along(shape, axis):
-        raise Untraceable("it needs one index for each line")
+    if places.dtype.kind != "i" or places.shape != _one_along(shape, axis) or isinstance(shape[axis], Unknown):
+        raise Untraceable("it needs one index for each line, and lines that cannot be empty")
     return computed(f"({{0}} % {shape[axis]} + {shape[axis]}) % {shape[axis]}", [places], places.dtype, False)
 
 

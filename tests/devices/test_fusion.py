@@ -244,3 +244,34 @@ def test_a_recurrent_layer_launches_few_kernels_for_each_time_step():
                 executor.run(feed=feed, fetch_list=gradient, use_prune=True)
             counts.append(len(launched))
         assert counts[1] - counts[0] == each_step
+
+
+STEPS = (
+    lambda a, b, row: layers.tanh(a),
+    lambda a, b, row: layers.leaky_relu(a - b),
+    lambda a, b, row: a * b + row,
+    lambda a, b, row: layers.elementwise_max(a, layers.sigmoid(row)),
+    lambda a, b, row: layers.elementwise_mul(a, layers.reduce_sum(b, 1), axis=0),
+    lambda a, b, row: layers.softmax(a),
+    lambda a, b, row: layers.sums([a, b, a]),
+    lambda a, b, row: layers.concat([a[:, 2:], b[:, 1:3]], 1),
+    lambda a, b, row: layers.reshape(layers.softmax(layers.reshape(a, [-1, 2, 2]), axis=1), [-1, 4]),
+    lambda a, b, row: layers.cast(a > b, "float64") * a,
+    lambda a, b, row: layers.cumsum(a, 0),
+    lambda a, b, row: a / layers.reduce_sum(layers.exp(layers.sin(b))),
+    lambda a, b, row: layers.assign(layers.cos(a), layers.scale(b)),
+)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))])
+def test_a_random_graph_and_its_gradient_are_the_hosts(seed, seen):
+    rng = np.random.default_rng(seed)
+    x, row = fluid.data("x", [None, 4], "float64", lod_level=1), fluid.data("row", [4], "float64")
+    x.stop_gradient = row.stop_gradient = False
+    values = [x, x * row]
+    for step in rng.choice(STEPS, 12):
+        values.append(step(*(values[k] for k in rng.integers(len(values), size=2)), row))
+    gradients = fluid.gradients(layers.sums(values[1::3]), [x, row])
+    feed = {"x": tensor(rng.normal(size=(5, 4)), [[2, 3]]), "row": rng.normal(size=4)}
+    on_both(feed, [*values[2::2], *gradients])
+    assert any(seen.launched)

@@ -96,7 +96,7 @@ def gated(rng):
     feeds = [
         {"x": rng.normal(size=(n, 4)).astype("f"), "y": rng.integers(2, size=(n, 1)).astype("f")} for n in (6, 1, 9)
     ]
-    return loss, fluid.optimizer.Adam(rate, grad_clip=clip), feeds
+    return loss, fluid.optimizer.Adam(rate, grad_clip=clip, regularization=fluid.regularizer.L2Decay(0.1)), feeds
 
 
 def recurrent(rng):

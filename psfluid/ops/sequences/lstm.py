@@ -32,7 +32,7 @@ class LstmUnit(Op):
         return (replace(c_prev, lod_level=0),) * 2
 
     def cell(self, x: Array, c_prev: Array) -> tuple:
-        require(len(x) == len(c_prev), f"X has {len(x)} rows, but CPrev {len(c_prev)}")
+        require(x.shape[0] == c_prev.shape[0], f"X has {x.shape[0]} rows, but CPrev {c_prev.shape[0]}")
         i, f, o, g = parts(x, 4)
         return lstm_cell(USUAL, (g, i, f + self.forget_bias, o), NO_PEEPHOLES, c_prev)
 
