@@ -14,6 +14,7 @@ from pyarrow import types
 
 from psfluid.kernels.text import find_items, hash_spans, nulls_are_empty, take_runs
 
+_TRIED_CELLS = 256
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
 """Text that `numbers` reads as a fraction, though in much of the world it is a whole number."""
@@ -51,6 +52,8 @@ def numbers(cells: pa.Array) -> np.ndarray:
     if types.is_temporal(cells.type) or types.is_binary(cells.type):
         cells = texts(cells)[0]
     with suppress(pa.ArrowInvalid):
+        if len(cells) > _TRIED_CELLS:  # Arrow words an error for every cell that fails, not just for the first
+            cells[:_TRIED_CELLS].cast(pa.float64())
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     # Each distinct text is looked at once.
     coded = pc.dictionary_encode(cells.cast(pa.string()).fill_null(""))

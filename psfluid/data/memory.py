@@ -1,6 +1,6 @@
 """Rows that are in memory, as Arrow tables."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -27,10 +27,10 @@ def as_table(data: Any, needed: Collection[str] | None = None) -> pa.Table | pa.
         return data
     if not hasattr(data, "items"):
         return pa.table(data)
-    if (few := _few_rows(data)) is not None:
+    if isinstance(data, Mapping) and (few := _few_rows(data)) is not None:
         return few
     wanted = None if needed is None else set(map(folded, needed))
-    named = [(str(name), values) for name, values in data.items()]
+    named = [(str(name), values) for name, values in _columns(data)]
     arrays = [_array(name, values) if wanted is None or folded(name) in wanted else None for name, values in named]
     rows, *others = {len(array) for array in arrays if array is not None} or {0}
     if others:
@@ -38,25 +38,20 @@ def as_table(data: Any, needed: Collection[str] | None = None) -> pa.Table | pa.
     return pa.table([pa.nulls(rows) if array is None else array for array in arrays], [name for name, _ in named])
 
 
-def _few_rows(data: Any) -> pa.RecordBatch | None:
+def _few_rows(data: Mapping[Any, Any]) -> pa.RecordBatch | None:
     """Convert all columns in one call, since for a few rows a call costs far more than its cells."""
-    if isinstance(data, Mapping):
-        if not all(type(values) is list and len(values) <= _FEW_ROWS for values in data.values()):
-            return None
-        names, rows = list(data), zip(*data.values(), strict=True)
-    elif len(data) <= _FEW_ROWS and data.ndim == 2 and data.columns.is_unique and not _has_short_floats(data):
-        names, rows = data.columns.tolist(), data.to_numpy(object).tolist()
-    else:
-        return None
-    with suppress(*_UNTYPED, TypeError, ValueError):  # column by column, the fault is mended or named
-        records = [dict(zip(names, row, strict=True)) for row in rows]
-        return pa.RecordBatch.from_struct_array(pa.array(records, from_pandas=True))
+    if all(type(values) is list and len(values) <= _FEW_ROWS for values in data.values()):
+        with suppress(*_UNTYPED, TypeError, ValueError):  # column by column, the fault is mended or named
+            records = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+            return pa.RecordBatch.from_struct_array(pa.array(records, from_pandas=True))
     return None
 
 
-def _has_short_floats(frame: Any) -> bool:
-    """As a Python float, a float32 would be another id."""
-    return any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in frame.dtypes.tolist())
+def _columns(data: Any) -> Iterable[tuple[Any, Any]]:
+    """Each name with its cells. A DataFrame's `items` makes a Series of each, which takes longer than scoring a row."""
+    if hasattr(type(data), "_iter_column_arrays"):
+        return zip(data.columns.tolist(), data._iter_column_arrays(), strict=True)
+    return data.items()
 
 
 def _array(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
