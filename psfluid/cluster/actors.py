@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,14 @@ from ray._private.utils import detect_fate_sharing_support_linux, set_kill_on_pa
 from psfluid.cluster.pulse import Mute
 from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
+from psfluid.ir.types import VarType
 from psfluid.kernels.threads import cores, limit_threads
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
+from psfluid.ps.lending import lent_gradients, lent_parameters
 from psfluid.ps.message import Disconnected, Service, TrainerGone
 from psfluid.ps.transport import GrpcConnection, Server, Tls, Token
+from psfluid.ps.transport.shared_memory import LentArrays, lent_arrays
 from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 
@@ -28,14 +32,20 @@ class Wiring:
     tls: Tls | None
     silence_seconds: float
 
-    def serve(self, service: Service, host: str, token: Token, max_bytes: int) -> Server:
-        return Server(service, host, token, tls=self.tls, max_bytes=max_bytes, silence_seconds=self.silence_seconds)
+    def serve(
+        self, service: Service, host: str, token: Token, max_bytes: int, lent: LentArrays | None = None
+    ) -> Server:
+        silence = self.silence_seconds
+        return Server(service, host, token, tls=self.tls, max_bytes=max_bytes, silence_seconds=silence, lent=lent)
 
-    def dial(self, address: str, peer: int, token: Token) -> GrpcConnection:
+    def dial(self, address: str, peer: int, token: Token, lent: LentArrays | None = None) -> GrpcConnection:
         silence = self.silence_seconds
         return GrpcConnection(
-            address, peer, token, self.shared_memory, tls=self.tls, silence_seconds=silence, has_started=True
+            address, peer, token, self.shared_memory, tls=self.tls, silence_seconds=silence, has_started=True, lent=lent
         )
+
+    def lend(self, types: Mapping[str, VarType]) -> LentArrays | None:
+        return lent_arrays(types) if self.shared_memory else None
 
 
 class Role:
@@ -66,7 +76,9 @@ class ParameterServer(Role):
         limit_threads(max(1, cores() // job.shape.servers) if has_machine else 1, blas=1)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to an actor that asked for none
         core = Core(job, index, clock=time.perf_counter)
-        self._serving = wiring.serve(core, session.host(), token, core.checker.max_bytes), core
+        if lent := wiring.lend(lent_parameters(job, index)):
+            core.shard.move_into(lent.arrays)
+        self._serving = wiring.serve(core, session.host(), token, core.checker.max_bytes, lent), core
         return self._serving[0].address
 
     def reset(self) -> None:
@@ -95,9 +107,11 @@ class Trainer(Role):
     ) -> None:
         if threads:
             limit_threads(threads, threads)
+        lent = wiring.lend(lent_gradients(job))
         self._loop = TrainerLoop(
-            job, lambda server, peer: wiring.dial(addresses[server], peer, token), rank, data, place
+            job, lambda server, peer: wiring.dial(addresses[server], peer, token, lent), rank, data, place
         )
+        self._loop.worker.rooms = lent.arrays if lent else {}
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:

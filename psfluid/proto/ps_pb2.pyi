@@ -17,24 +17,28 @@ class Segment(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., fd: _Optional[int] = ..., nonce: _Optional[str] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("peer", "segment", "shared")
+    __slots__ = ("peer", "segment", "shared", "lent")
     PEER_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
+    LENT_FIELD_NUMBER: _ClassVar[int]
     peer: int
     segment: Segment
     shared: bool
-    def __init__(self, peer: _Optional[int] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., shared: _Optional[bool] = ...) -> None: ...
+    lent: Segment
+    def __init__(self, peer: _Optional[int] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., shared: _Optional[bool] = ..., lent: _Optional[_Union[Segment, _Mapping]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("name", "dtype", "shape")
+    __slots__ = ("name", "dtype", "shape", "place")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    place: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., place: _Optional[int] = ...) -> None: ...
 
 class Header(_message.Message):
     __slots__ = ("kind", "step", "error", "number_names", "numbers", "tensors")

@@ -58,7 +58,7 @@ class Client:
         for name, value in (values or {}).items():
             self._deal(name, value, tensors)
         routes = {table: self._deal_ids(table, WANT, ids, tensors) for table, ids in (want or {}).items()}
-        requests = [Message(kind, step, numbers or {}, part) for part in tensors]
+        requests = [Message(kind, step, numbers or {}, part, lends=kind == "push") for part in tensors]
         # A server that has stopped for norms holds other pushes back. Taking servers in order, no two hold each other.
         in_turn = kind == "push" and self.job.exchanges_norms and self.job.shape.mode != "sync"
         replies = [self.ask_one(*pair) for pair in enumerate(requests)] if in_turn else self.ask_all(requests)

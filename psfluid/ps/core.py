@@ -249,5 +249,5 @@ class Core:
         tensors = {VALUE + name: self.shard.state[name] for name in names}
         tensors.update({ROWS + name: self.shard.read(name, ids) for name, ids in under(WANT, request.tensors).items()})
         numbers = {"pause": 1} if self.step >= self._pause_at else {}
-        reply = Message("parameters", self.step, numbers, tensors)
+        reply = Message("parameters", self.step, numbers, tensors, lends=True)
         return self._meter.moved("sent", narrowed(reply, self.job.rounded) if ROUNDED in request.numbers else reply)

@@ -20,6 +20,8 @@ class Message:
     numbers: Mapping[str, float] = field(default_factory=dict)
     tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
     error: str = ""  # set in a reply that reports a failure, whose kind is "gone" if it is a TrainerGone
+    # Whether the tensors that the sender keeps in shared memory stay as they are for as long as they may be read.
+    lends: bool = False
 
 
 class ServerError(RuntimeError):

@@ -85,6 +85,12 @@ class Shard:
         with self.lock:
             self.state.update(zip(last.results, self._run(last, values), strict=True))
 
+    def move_into(self, rooms: Mapping[str, np.ndarray]) -> None:
+        """Keep these parts in these arrays, where updates will find and leave them."""
+        for name, room in rooms.items():
+            room[...] = self.state[name]
+            self.state[name] = room
+
     def read(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Rows of a table, by their local ids."""
         table = self.state[name]

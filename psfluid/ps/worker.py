@@ -52,6 +52,7 @@ class Worker:
         self._runners: dict[tuple, Runner] = {}
         self._pushes = 0
         self.stopwatch = Stopwatch()
+        self.rooms: Mapping[str, np.ndarray] = {}  # where `compute` had best leave some of the values for `push`
         self._results: dict[str, Any] = {}
         self._tables = {name: RemoteTable(self._side, name) for name in self.split.tables}
         for name, value in {**self._tables, PEERS: self._join}.items():
@@ -65,16 +66,18 @@ class Worker:
         """Run the trainer's block on one batch, and return the values of `fetches`."""
         split = self.split
         names = [split.loss, split.examples, *filter(None, [split.weight]), *self._computed()]
-        values = self.run(split.trainer, feed, [*names, *fetches])
+        values = self.run(split.trainer, feed, [*names, *fetches], self.rooms)
         self._results = dict(zip(names, downloaded(values[: len(names)]), strict=True))
         self.steps += 1
         return values[len(names) :]
 
-    def run(self, program: ProgramDesc, feed: Feed, fetches: Sequence[str]) -> list[Any]:
+    def run(
+        self, program: ProgramDesc, feed: Feed, fetches: Sequence[str], rooms: Mapping[str, np.ndarray] | None = None
+    ) -> list[Any]:
         """Run any Program on the parameters that this trainer has."""
         key = program, tuple(feed), tuple(fetches)
         if key not in self._runners:
-            self._runners[key] = Runner(program, tuple(feed), fetches, self.place)
+            self._runners[key] = Runner(program, tuple(feed), fetches, self.place, rooms=rooms)
         try:
             return self._runners[key](feed, self.scope, Keys(program.random_seed, self.steps, self.rank))
         except OperatorError as error:

@@ -4,7 +4,7 @@ import functools
 import keyword
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from psfluid.ir.devices import HOST, devices_of
@@ -36,6 +36,7 @@ class Compiler:
     program: ProgramDesc
     place: Place
     watch: Watch | None = None
+    rooms: Mapping[str, Array] = field(default_factory=dict)  # host arrays for some of the main block's values
 
     @functools.cached_property
     def places(self) -> dict[str, Place]:
@@ -169,6 +170,11 @@ class _Writer:
         if "needs" in instance.extras:
             needs = (not self.lifetimes.used.isdisjoint(op.outputs.get(slot.name, ())) for slot in instance.outputs)
             extras.append(f"needs={tuple(needs)}")
+        if "rooms" in instance.extras and not self.block.idx and self.device(op) == HOST:
+            rooms = tuple(self.compiler.rooms.get(op.outputs.get(slot.name, ("",))[0]) for slot in instance.outputs)
+            if any(room is not None for room in rooms):
+                self.namespace[name := self.identifier(f"rooms_{index}")] = rooms
+                extras.append(f"rooms={name}")
         if "into" in instance.extras:
             first = op.inputs[instance.inputs[0].name][0]
             if self.types[first].kind is Kind.TENSOR and self.lifetimes.may_overwrite(first, op, index):

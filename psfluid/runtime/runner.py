@@ -40,6 +40,7 @@ class Runner:
     """One Program, with one set of feeds and fetches. It compiles on first use, and again for feeds of another type.
 
     With `prune`, only what the fetches and the optimizer need is run, and only what that reads must be fed.
+    A fetch that has an array in `rooms` may come in that array, and then lasts only until the next run.
     """
 
     def __init__(
@@ -50,9 +51,10 @@ class Runner:
         place: Place,
         prune: bool = False,
         watch: Watch | None = None,
+        rooms: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         block = program.main
-        self._compiler = Compiler(program, place, watch)
+        self._compiler = Compiler(program, place, watch, rooms or {})
         self._on_host = len(self._compiler.likes) == 1
         if unknown := [name for name in feeds if name not in block.vars]:
             warnings.warn(f"the Program has no variable for the feed {', '.join(unknown)}", stacklevel=3)

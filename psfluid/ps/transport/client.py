@@ -15,7 +15,7 @@ from psfluid.ps.message import Disconnected, Message
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.connection import AlternatingConnection
 from psfluid.ps.transport.secret import Token
-from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment
 from psfluid.ps.transport.tls import Tls
 
 _WITHOUT_TLS = "If the server uses TLS, this role must too"
@@ -28,7 +28,7 @@ class GrpcConnection(AlternatingConnection):
     It waits up to `connect_seconds` for the server to start, unless it `has_started`. After that a reply may take any
     time, so long as the server's process is never silent for `silence_seconds`. Tensors ride in shared memory if
     `shared_memory` allows it and each end can open the other's segment; the attribute of that name tells whether they
-    do. Without `tls`, the PSFLUID_TLS_* variables decide.
+    do. Then those in `lent` need no copy. Without `tls`, the PSFLUID_TLS_* variables decide.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class GrpcConnection(AlternatingConnection):
         tls: Tls | None = None,
         silence_seconds: float = settings.SILENCE_SECONDS,
         has_started: bool = False,
+        lent: LentArrays | None = None,
     ) -> None:
         token = Token(token)
         self.address, self._tls = address, tls or Tls.from_environment()
@@ -59,7 +60,7 @@ class GrpcConnection(AlternatingConnection):
                 iter(self._outbox.get, None),
                 metadata=((settings.TOKEN_KEY, token.on_wire()), (settings.PROTOCOL_KEY, settings.PROTOCOL)),
             )
-            self._shake_hands(peer, shared_memory, connect_seconds)
+            self._shake_hands(peer, shared_memory, lent, connect_seconds)
         except BaseException:
             self.close()
             raise
@@ -90,16 +91,15 @@ class GrpcConnection(AlternatingConnection):
     def _unreachable(self, reason: str) -> Disconnected:
         return Disconnected(f"cannot connect to the parameter server at {self.address}: {reason}")
 
-    def _shake_hands(self, peer: int, shared_memory: bool, seconds: float) -> None:
+    def _shake_hands(self, peer: int, shared_memory: bool, lent: LentArrays | None, seconds: float) -> None:
         own = None
         with suppress(OSError):
             own = self._cleanup.enter_context(closing(OwnSegment())) if shared_memory else None
-        self._outbox.put(ps_pb2.Hello(peer=peer, segment=own.offer if own else None).SerializeToString())
+        self._outbox.put(wire.offer(own, lent, peer))
         hello = self._await_hello(seconds)
         with suppress(OSError):
             if own and hello.HasField("segment"):
-                theirs = self._cleanup.enter_context(closing(PeerSegment(hello.segment)))
-                self._carrier = wire.InSharedMemory(own, theirs)
+                self._carrier = wire.accept(hello, own, lent, self._cleanup)
         self._outbox.put(ps_pb2.Hello(shared=isinstance(self._carrier, wire.InSharedMemory)).SerializeToString())
 
     def _await_hello(self, seconds: float) -> ps_pb2.Hello:

@@ -14,7 +14,7 @@ from psfluid.ps.message import Message, Service
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.gate import Gate
 from psfluid.ps.transport.secret import Token
-from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment
 from psfluid.ps.transport.switchboard import Switchboard
 from psfluid.ps.transport.tls import Tls
 
@@ -23,8 +23,8 @@ class Server:
     """Serves `service`, from now until `stop`, to the peers that hold `token`.
 
     It listens on `host`, at `port` or else a free one; `address` says where. A peer whose process is silent for
-    `silence_seconds` is lost, and so is one that sends over `max_bytes` of tensors at once. Without `tls`, the
-    PSFLUID_TLS_* variables decide.
+    `silence_seconds` is lost, and so is one that sends over `max_bytes` of tensors at once. Peers on this host
+    read the tensors in `lent` where they lie. Without `tls`, the PSFLUID_TLS_* variables decide.
     """
 
     def __init__(
@@ -37,13 +37,14 @@ class Server:
         tls: Tls | None = None,
         max_bytes: int = wire.MAX_PAYLOAD_BYTES,
         silence_seconds: float = settings.SILENCE_SECONDS,
+        lent: LentArrays | None = None,
     ) -> None:
         token = Token(token)
         if not token.on_wire():
             raise ValueError("a parameter server needs a token that is not empty")
         tls = tls or Tls.from_environment()
         credentials = tls.for_server() if tls else grpc.insecure_server_credentials()
-        self._switchboard, self._max_bytes = Switchboard(service), max_bytes
+        self._switchboard, self._max_bytes, self._lent = Switchboard(service), max_bytes, lent
         self._threads = _ThreadPerStream()
         self._server = grpc.server(
             self._threads, handlers=[Gate(token, self._exchange)], options=settings.server_options(silence_seconds)
@@ -69,10 +70,10 @@ class Server:
                 hello = wire.decode_hello(frames)
                 line = _Stream(hello.peer)
                 context.add_callback(lambda: line.cut("the stream ended"))  # wakes a wait at a barrier
-                shared = _share(hello, cleanup)
+                shared = _share(hello, self._lent, cleanup)
                 self._switchboard.join(line)
                 cleanup.callback(self._switchboard.leave, line)
-                yield ps_pb2.Hello(segment=shared.own.offer if shared else None).SerializeToString()
+                yield wire.offer(shared.own if shared else None, self._lent)
                 if wire.decode_hello(frames).shared and shared:
                     line.carrier = shared
                 for frame in frames:
@@ -101,12 +102,11 @@ class _Stream:
         self.outbox.put(reason)
 
 
-def _share(hello: ps_pb2.Hello, cleanup: ExitStack) -> wire.InSharedMemory | None:
+def _share(hello: ps_pb2.Hello, lent: LentArrays | None, cleanup: ExitStack) -> wire.InSharedMemory | None:
     """Open the peer's segment and make one for the replies, if the peer is within reach."""
     with suppress(OSError):
         if hello.HasField("segment"):
-            peer = cleanup.enter_context(closing(PeerSegment(hello.segment)))
-            return wire.InSharedMemory(cleanup.enter_context(closing(OwnSegment())), peer)
+            return wire.accept(hello, cleanup.enter_context(closing(OwnSegment())), lent, cleanup)
     return None
 
 

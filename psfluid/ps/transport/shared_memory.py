@@ -5,12 +5,18 @@ dropped, never closed: one lasts exactly as long as the arrays that look into it
 """
 
 import io
+import itertools
 import mmap
 import os
 import secrets
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
+from psfluid.ir.types import VarType, as_dims
+from psfluid.kernels.aligned import address_of
 from psfluid.proto import ps_pb2
 
 FIRST_BYTES = 1 << 20
@@ -50,6 +56,32 @@ class OwnSegment:
     def _grow(self, size: int) -> None:
         self._file.truncate(size)
         self._bytes = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.uint8)
+
+
+class LentArrays:
+    """Arrays of these types in one segment, which peers on this host read where they lie."""
+
+    def __init__(self, types: Mapping[str, VarType]) -> None:
+        sizes = [_whole_pages((type.size or 0) * type.dtype.itemsize) for type in types.values()]
+        self._segment = OwnSegment()
+        self._bytes, self.offer = self._segment.reserve(sum(sizes)), self._segment.offer
+        self._start = address_of(self._bytes)
+        self.arrays: dict[str, np.ndarray] = {
+            name: np.ndarray(as_dims(type.shape), type.dtype, self._bytes, start)
+            for (name, type), start in zip(types.items(), itertools.accumulate(sizes, initial=0), strict=False)
+        }
+        weakref.finalize(self, self._segment.close)
+
+    def place_of(self, tensor: np.ndarray) -> int | None:
+        """Where `tensor` starts in the segment, if it is one stretch of it."""
+        return address_of(tensor) - self._start if tensor.base is self._bytes and tensor.flags.c_contiguous else None
+
+
+def lent_arrays(types: Mapping[str, VarType]) -> LentArrays | None:
+    """None if there is nothing to lend, or no way to."""
+    with suppress(OSError):
+        return LentArrays(types) if types else None
+    return None
 
 
 class PeerSegment:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from psfluid.kernels.threads import BYTES_PER_THREAD, in_slices
+from psfluid.kernels.threads import in_slices, is_one_slice
 from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message
-from psfluid.ps.transport.shared_memory import OwnSegment, PeerSegment
+from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment, PeerSegment
 
 ALIGNMENT = 64
 CHUNK_BYTES = 16 << 20  # the most payload in one frame
@@ -38,13 +40,14 @@ class Spec(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...]
     room: int  # bytes in the payload, padding included
+    place: int | None  # in the sender's lent arrays, for a tensor that is not in the payload
     serialized: bytes
 
 
 @lru_cache(maxsize=4096)
-def describe(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Spec:
+def describe(name: str, dtype: np.dtype, shape: tuple[int, ...], place: int | None = None) -> Spec:
     """Describe a tensor for the wire. Raises ValueError for one that cannot cross it."""
-    return _parse_spec(ps_pb2.Tensor(name=name, dtype=dtype.name, shape=shape).SerializeToString())
+    return _parse_spec(ps_pb2.Tensor(name=name, dtype=dtype.name, shape=shape, place=place).SerializeToString())
 
 
 @lru_cache(maxsize=4096)
@@ -57,11 +60,18 @@ def _parse_spec(serialized: bytes) -> Spec:
         raise ValueError(f"tensor {tensor.name!r} has dtype {tensor.dtype!r}, not one of {', '.join(_DTYPES)}")
     if len(shape := tuple(tensor.shape)) > MAX_AXES:
         raise ValueError(f"tensor {tensor.name!r} has {len(shape)} axes, over the limit of {MAX_AXES}")
-    return Spec(tensor.name, dtype, shape, _aligned(math.prod(shape) * dtype.itemsize), serialized)
+    if not tensor.HasField("place"):
+        return Spec(tensor.name, dtype, shape, _aligned(math.prod(shape) * dtype.itemsize), None, serialized)
+    if tensor.place % dtype.itemsize:
+        raise ValueError(f"tensor {tensor.name!r} is not aligned")
+    return Spec(tensor.name, dtype, shape, 0, tensor.place, serialized)
 
 
 class Carrier(Protocol):
     """A way for the payload to reach the other end."""
+
+    lent: LentArrays | None  # this end's, if the other can read them
+    borrowed: PeerSegment | None  # the other end's
 
     def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
         """Copy the tensors out, and return the frames to send."""
@@ -72,6 +82,9 @@ class Carrier(Protocol):
 
 class InFrames:
     """Carries the payload through the socket, copying it once on the way out and, if it is chunked, once in."""
+
+    lent: LentArrays | None = None
+    borrowed: PeerSegment | None = None
 
     def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
         frames = []
@@ -105,19 +118,22 @@ class InFrames:
         raise ValueError(f"the header announces {size} bytes of tensors, but {filled + len(piece)} came")
 
 
-class InSharedMemory(NamedTuple):
+@dataclass
+class InSharedMemory:
     """Carries the payload in the sender's segment, copying it once."""
 
     own: OwnSegment
     peer: PeerSegment
+    lent: LentArrays | None = None
+    borrowed: PeerSegment | None = None
 
     def pack(self, head: bytes, specs: list[Spec], tensors: Iterable[np.ndarray]) -> list[bytes]:
         payload = self.own.reserve(sum([spec.room for spec in specs]))
-        for view, tensor in zip(_views(specs, payload), tensors, strict=True):
-            if view.nbytes < BYTES_PER_THREAD:
-                view[...] = tensor
-            else:
-                _copy(tensor, view)
+        offset = 0
+        for (_, dtype, shape, room, _, _), tensor in zip(specs, tensors, strict=True):
+            if room:
+                _copy(tensor, np.ndarray(shape, dtype, payload, offset))
+                offset += room
         return [head]
 
     def unpack(self, size: int, tail: np.ndarray, frames: Iterator[bytes]) -> np.ndarray:
@@ -127,9 +143,13 @@ class InSharedMemory(NamedTuple):
 
 
 def encode(message: Message, carrier: Carrier) -> list[bytes]:
-    """Turn a message into frames. Its tensors may change once this returns."""
+    """Turn a message into frames. Unless it `lends` them, its tensors may change once this returns."""
     _require_few(len(message.tensors), len(message.numbers))
-    specs = [describe(name, tensor.dtype, tensor.shape) for name, tensor in message.tensors.items()]
+    lent = message.lends and carrier.lent
+    specs = [
+        describe(name, tensor.dtype, tensor.shape, lent.place_of(tensor) if lent else None)
+        for name, tensor in message.tensors.items()
+    ]
     header = ps_pb2.Header(
         kind=message.kind,
         step=message.step,
@@ -158,13 +178,26 @@ def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier, max_bytes: i
         if (size := sum([spec.room for spec in specs])) > max_bytes:
             raise ValueError(f"its tensors are over the limit of {max_bytes:,} bytes")
         payload = carrier.unpack(size, np.frombuffer(frame, np.uint8, offset=head_size), frames)
-        tensors = dict(zip([spec.name for spec in specs], _views(specs, payload), strict=True))
+        tensors = _views(specs, payload, carrier.borrowed)
         numbers = dict(zip(names, values, strict=True))
         if len(tensors) != len(specs) or len(numbers) != len(names):
             raise ValueError("two tensors or two numbers have the same name")
         return Message(header.kind, header.step, numbers, tensors, header.error)
     except (ValueError, DecodeError, MemoryError) as problem:
         raise WireError(f"malformed message: {problem}") from problem
+
+
+def offer(own: OwnSegment | None, lent: LentArrays | None, peer: int = 0) -> bytes:
+    """A frame of the handshake that offers these segments."""
+    segments = {"segment": own.offer, "lent": lent.offer if lent else None} if own else {}
+    return ps_pb2.Hello(peer=peer, **segments).SerializeToString()
+
+
+def accept(hello: ps_pb2.Hello, own: OwnSegment, lent: LentArrays | None, cleanup: ExitStack) -> InSharedMemory:
+    """Open the segments that the other end offers. Raises OSError if they are out of reach."""
+    peer = cleanup.enter_context(closing(PeerSegment(hello.segment)))
+    borrowed = cleanup.enter_context(closing(PeerSegment(hello.lent))) if hello.HasField("lent") else None
+    return InSharedMemory(own, peer, lent, borrowed)
 
 
 def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
@@ -176,7 +209,10 @@ def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
 
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    in_slices(lambda part: np.copyto(target[part], source[part]), len(target), target.nbytes)
+    if is_one_slice(traffic := 2 * target.nbytes):
+        target[...] = source
+    else:
+        in_slices(lambda part: np.copyto(target[part], source[part]), len(target), traffic)
 
 
 def _require_few(tensors: int, numbers: int) -> None:
@@ -184,12 +220,17 @@ def _require_few(tensors: int, numbers: int) -> None:
         raise ValueError(f"{tensors:,} tensors and {numbers:,} numbers are over the limit of {MAX_ENTRIES:,} each")
 
 
-def _views(specs: list[Spec], payload: np.ndarray) -> list[np.ndarray]:
-    views = []
+def _views(specs: list[Spec], payload: np.ndarray, borrowed: PeerSegment | None) -> dict[str, np.ndarray]:
+    views: dict[str, np.ndarray] = {}
     offset = 0
-    for _, dtype, shape, room, _ in specs:
-        views.append(np.ndarray(shape, dtype, payload, offset))
-        offset += room
+    for name, dtype, shape, room, place, _ in specs:
+        if place is None:
+            views[name] = np.ndarray(shape, dtype, payload, offset)
+            offset += room
+        elif borrowed:
+            views[name] = np.ndarray(shape, dtype, borrowed.read(place + math.prod(shape) * dtype.itemsize), place)
+        else:
+            raise ValueError(f"tensor {name!r} is in a segment that was never offered")
     return views
 
 
