@@ -15,6 +15,7 @@ from psfluid.ir.tensors import LoDTensor
 from psfluid.ps.client import Dial
 from psfluid.ps.geo import GeoWorker
 from psfluid.ps.job import Job
+from psfluid.ps.pairing import PairingWorker
 from psfluid.ps.phases import COMPUTING, READING, WAITING
 from psfluid.ps.worker import Feed, Source, Worker
 from psfluid.runtime.place import Place
@@ -27,11 +28,12 @@ class TrainerLoop:
     """The driver calls its methods on all trainers at once."""
 
     def __init__(
-        self, job: Job, dial: Dial, rank: int, data: Source, place: Place | None, give_way: Callable = lambda: None
+        self, job: Job, dial: Dial, rank: int, data: Source, place: Place | None, give_way: Callable | None = None
     ) -> None:
-        """`give_way` is called before each read, for trainers that take turns in one thread."""
-        self._give_way = give_way
-        self.worker = (GeoWorker if job.shape.mode == "geo" else Worker)(job, dial, rank, place)
+        """`give_way` is called before each read, for trainers that take turns in one thread. Those never pair."""
+        self._give_way = give_way or (lambda: None)
+        kind = GeoWorker if job.shape.mode == "geo" else PairingWorker if job.pairs and not give_way else Worker
+        self.worker = kind(job, dial, rank, place)
         self._data = data
         self._epoch = -1
         self._batches: Iterator[Feed] = iter(())
@@ -120,7 +122,11 @@ class TrainerLoop:
     def _read(self) -> list[Feed]:
         count = self.worker.batches_per_push
         batches = itertools.islice(self._batches, count)
-        return list(batches if count == 1 else map(deepcopy, batches))  # a reader may reuse its arrays
+        return list(batches if count == 1 else map(_copied, batches))  # a reader may reuse its arrays
+
+
+def _copied(feed: Feed) -> Feed:
+    return {name: value.copy() if type(value) is np.ndarray else deepcopy(value) for name, value in feed.items()}
 
 
 def _is_empty(value: Any) -> bool:

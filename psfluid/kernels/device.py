@@ -7,7 +7,6 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda, cuda_upload
-from psfluid.kernels.aligned import aligned_empty
 
 _OWN = np.ndarray, np.generic
 
@@ -70,10 +69,7 @@ def move(array: Any, like: Any) -> Array:
 
 def filled(shape: int | Sequence[int], value: Any, dtype: Any, like: Array) -> Array:
     """`np.full(..., like=like)`, which CuPy refuses, as it does `np.ones`: NumPy passes them a `device` as well."""
-    if type(like) is np.ndarray:
-        array = aligned_empty((shape,) if isinstance(shape, int) else shape, np.dtype(dtype))
-    else:
-        array = np.empty(shape, dtype, like=like)
+    array = np.empty(shape, dtype, like=like)
     np.copyto(array, value, "unsafe")
     return array
 

@@ -3,6 +3,9 @@
 Buckets hold a slot number plus one, and the ids themselves lie in `keys`, so no id is reserved to mean "empty".
 """
 
+from typing import ClassVar
+from weakref import WeakValueDictionary
+
 import numpy as np
 
 from psfluid.kernels.jit import AHEAD, compiled, mix, prefetch
@@ -85,8 +88,19 @@ def relocate(buckets: np.ndarray, keys: np.ndarray, old: np.ndarray, new: np.nda
         keys[new[i]] = keys[old[i]]
 
 
+@compiled
+def _spells(keys: np.ndarray, slots: np.ndarray, ids: np.ndarray) -> bool:
+    """Whether `keys[slots]` is `ids`."""
+    for i in range(len(ids)):  # noqa: SIM110
+        if keys[np.uint64(slots[i])] != ids[i]:
+            return False
+    return True
+
+
 class IdSet:
     """The distinct values of one batch of ids, in order of first appearance."""
+
+    _living: ClassVar[WeakValueDictionary[tuple[int, bytes], "IdSet"]] = WeakValueDictionary()
 
     def __init__(self, ids: np.ndarray) -> None:
         self._buckets = np.zeros(bucket_count(len(ids)), np.uint32)
@@ -94,8 +108,19 @@ class IdSet:
         self.inverse, size = probe(self._buckets, keys, 0, flat_ids(ids), True)
         self.ids = keys[:size]  # self.ids[self.inverse] is the batch
 
+    @classmethod
+    def of(cls, ids: np.ndarray) -> "IdSet":
+        """One that `of` has made of the same ids, if that is still in use: a step meets its ids several times."""
+        ids = flat_ids(ids)
+        known = cls._living.get(hint := (len(ids), ids[:8].tobytes()))
+        if known is None or not _spells(known.ids, known.inverse, ids):
+            known = cls._living[hint] = cls(ids)
+        return known
+
     def find(self, ids: np.ndarray) -> np.ndarray:
         """Where each id is in `self.ids`, or -1."""
+        if len(ids) == len(self.inverse) and _spells(self.ids, self.inverse, flat_ids(ids)):
+            return self.inverse
         return probe(self._buckets, self.ids, len(self.ids), flat_ids(ids), False)[0]
 
 

@@ -23,7 +23,8 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     """`a @ b` on matrices or batches of them, into `out` if that is given."""
     if a.shape[-1] == 1 == b.shape[-2]:  # NumPy hands no outer product to BLAS, and its own loop is slow
         return np.multiply(a, b, out=out)
-    if max(a.size * b.shape[-1], b.size * a.shape[-2]) < _ALONE or type(a) is not np.ndarray or thread_limit() == 1:
+    is_small = a.size * b.size < _ALONE or max(a.size * b.shape[-1], b.size * a.shape[-2]) < _ALONE
+    if is_small or type(a) is not np.ndarray or thread_limit() == 1:
         return a @ b if out is None else np.matmul(a, b, out=out)
     if out is None:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()

@@ -27,20 +27,27 @@ def flat_view(matrix: np.ndarray) -> tuple[np.ndarray, int]:
     return np.lib.stride_tricks.as_strided(matrix, (span,), (matrix.itemsize,)), stride
 
 
-def take_rows(matrix: Array, rows: np.ndarray) -> Array:
-    """`matrix[rows]` as a new array, with zeros where a row is -1."""
+def take_rows(matrix: Array, rows: np.ndarray, out: np.ndarray | None = None) -> Array:
+    """`matrix[rows]` in a new array, or in the contiguous `out`, with zeros where a row is -1."""
     if not _compilable(matrix) or matrix.strides[1] != matrix.itemsize or matrix.strides[0] <= 0:
-        if cuda.takes(matrix):
-            return cuda.gather(matrix, to_device(flat_ids(rows), matrix))
-        if not len(rows) or rows.min() >= 0:
-            return matrix[to_device(rows, matrix)]
-        out = np.zeros((len(rows), matrix.shape[1]), matrix.dtype, like=matrix)
-        present = np.flatnonzero(rows >= 0)
-        out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
+        if out is None:
+            return _indexed(matrix, rows)
+        out[...] = _indexed(matrix, rows)
         return out
-    out = aligned_empty((len(rows), matrix.shape[1]), matrix.dtype)
+    taken = aligned_empty((len(rows), matrix.shape[1]), matrix.dtype) if out is None else out
     (flat, stride), rows = flat_view(matrix), flat_ids(rows)
-    in_slices(lambda part: _take_rows(frozen(flat), stride, rows[part], out[part]), len(out), 2 * out.nbytes)
+    in_slices(lambda part: _take_rows(frozen(flat), stride, rows[part], taken[part]), len(taken), 2 * taken.nbytes)
+    return taken
+
+
+def _indexed(matrix: Array, rows: np.ndarray) -> Array:
+    if cuda.takes(matrix):
+        return cuda.gather(matrix, to_device(flat_ids(rows), matrix))
+    if not len(rows) or rows.min() >= 0:
+        return matrix[to_device(rows, matrix)]
+    out = np.zeros((len(rows), matrix.shape[1]), matrix.dtype, like=matrix)
+    present = np.flatnonzero(rows >= 0)
+    out[to_device(present, matrix)] = matrix[to_device(rows[present], matrix)]
     return out
 
 
@@ -110,7 +117,7 @@ def _add_rows(
 def weighted_sum(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
     """The sum of each matrix times its weight, taken in order, with each row listed once."""
     first = terms[0][0]
-    rows = IdSet(np.concatenate([term.rows for term, _ in terms]) if len(terms) > 1 else first.rows)
+    rows = IdSet.of(np.concatenate([term.rows for term, _ in terms]) if len(terms) > 1 else first.rows)
     shape, dtype = (len(rows.ids), first.values.shape[1]), first.values.dtype
     bounds = itertools.pairwise(itertools.accumulate((len(term.rows) for term, _ in terms), initial=0))
     placed = [(rows.inverse[a:b], term.values, weight) for (a, b), (term, weight) in zip(bounds, terms, strict=True)]

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import inspect
 import marshal
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,16 +65,23 @@ def _require_size(state: Sequence[Array], size: int) -> None:
 
 
 def update_rows(
-    formula: Formula, state: Sequence[Array], rows: np.ndarray, gradient: Array, numbers: Sequence[Any]
+    formula: Formula, state: Sequence[Array], rows: np.ndarray, gradient: Array | Blend, numbers: Sequence[Any]
 ) -> None:
     """Update the distinct `rows` of the matrices in `state`, which all have the same shape and strides."""
     if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
         raise ValueError("a table, its gradient and its optimizer state must have the same shape")
-    if on_host(gradient):
-        loop, floats, at, values = _loops(formula).by_row, _floats(numbers), flat_ids(rows), frozen(gradient)
+    if isinstance(gradient, Blend) or on_host(gradient):
+        loop, floats, at = _loops(formula).by_row, _floats(numbers), flat_ids(rows)
         flat, strides = zip(*map(flat_view, state), strict=True)
-        traffic = values.nbytes * (len(flat) + 1)
-        in_slices(lambda part: loop(flat, strides[0], at[part], values[part], floats), len(at), traffic)
+
+        def run(part: slice) -> None:
+            some = gradient[part]
+            x, blend = (
+                (some.x, (some.y, some.a, some.b, some.picks)) if isinstance(some, Blend) else (frozen(some), None)
+            )
+            loop(flat, strides[0], at[part], x, blend, floats)
+
+        in_slices(run, len(at), math.prod(gradient.shape) * flat[0].itemsize * (len(flat) + 1))
     elif cuda.takes(*state):
         at = to_device(flat_ids(rows), gradient)
         cuda_formula.update(formula, state, at, _laid_out_as(state[0], gradient), numbers)
@@ -112,16 +120,16 @@ def _loops(formula: Formula) -> _Loops:
             at = np.uint64(i)
             _store(state, at, formula(*((_blended(x, blend, at),) + _load(state, at) + numbers)))  # noqa: RUF005
 
-    def by_row(state: tuple[Array, ...], stride: int, rows: np.ndarray, gradient: Array, floats: Any) -> None:
-        dim, numbers = gradient.shape[1], _cast(state[0], floats)
+    def by_row(state: tuple[Array, ...], stride: int, rows: np.ndarray, x: Array, blend: Any, floats: Any) -> None:
+        dim, numbers = x.shape[1], _cast(state[0], floats)
         for i in range(len(rows)):
             if i + AHEAD < len(rows):
                 for array in state:
                     prefetch_row(array, rows[i + AHEAD] * stride, dim)
-            start = rows[i] * stride
+            start, row = rows[i] * stride, _row(x, blend, i)
             for j in range(dim):
                 at = np.uint64(start + j)
-                _store(state, at, formula(*((gradient[i, j],) + _load(state, at) + numbers)))  # noqa: RUF005
+                _store(state, at, formula(*((_blended(row[0], row[1], np.uint64(j)),) + _load(state, at) + numbers)))  # noqa: RUF005
 
     # Numba names the cached code after the function, and would not notice that a formula has changed.
     codes = sorted((part.__code__ for part in parts), key=lambda code: code.co_name)
@@ -149,6 +157,17 @@ def _blended(x: Any, blend: Any, at: Any) -> Any:
     return lambda x, blend, at: x.dtype.type(blend[1]) * x[at] + x.dtype.type(blend[2]) * blend[0][at]
 
 
+def _row(x: Any, blend: Any, i: Any) -> Any:
+    """The `x` and `blend` of row i alone, where `blend` is None or (y, a, b, picks)."""
+
+    def picked(x: Any, blend: Any, i: Any) -> Any:
+        y, a, b, picks = blend
+        p, q = picks[i, 0], picks[i, 1]
+        return x[max(p, 0)], (y[max(q, 0)], a if p >= 0 else 0.0, b if q >= 0 else 0.0)
+
+    return picked if hasattr(blend, "types") else lambda x, blend, i: (x[i], None)
+
+
 def _load(arrays: Any, at: Any) -> Any:
     """Element `at` of each array, as a tuple."""
     if len(arrays) == 0:
@@ -170,5 +189,5 @@ def _store(arrays: Any, at: Any, values: Any) -> Any:
     return store
 
 
-for _function in (_cast, _blended, _load, _store):
+for _function in (_cast, _blended, _row, _load, _store):
     overload(_function, _function, _nrt=False)

@@ -23,7 +23,7 @@ class Count(Op):
 
     def kernel(self, x: list[LoDTensor]) -> Array:
         counts = (t.data.size if not self.examples else len(t.lod[0]) - 1 if t.lod else len(t.data) for t in x)
-        return np.full(1, min(counts), FLOAT64)
+        return np.array([min(counts)], FLOAT64)
 
 
 @operator("join", ("X", "Weight?", "Peers"), ("Out", "Share"))

@@ -82,7 +82,9 @@ class Arithmetic(Broadcasting):
     def kernel(self, x: Array, y: Array, *, into: Array | None = None) -> Array:
         x, y = self.operands(x, y)
         # Only where Y is a suffix of X is the result sure to have X's shape.
-        return type(self).function(x, y, out=into if into is x and x.shape[x.ndim - y.ndim :] == y.shape else None)
+        if into is x and x.shape[x.ndim - y.ndim :] == y.shape:
+            return type(self).function(x, y, out=into)
+        return type(self).function(x, y)
 
     def unbroadcast(self, b: Builder, gradient: Var, operand: Var, other: Var) -> Var:
         """Emit the sum that gives `gradient` the shape of `operand`, unless the types show that it has it."""

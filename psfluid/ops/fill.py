@@ -6,7 +6,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import FLOAT32, Kind, VarType, as_dims, as_shape
-from psfluid.kernels.device import filled, to_device, to_host
+from psfluid.kernels.aligned import aligned_empty
+from psfluid.kernels.device import filled, on_host, to_device, to_host
 from psfluid.kernels.random import Distribution
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.integers import resolved
@@ -56,7 +57,11 @@ class FillConstant(Fill):
         if -1 in self.shape and not lengths:
             return self.table(beside, 0)
         constant = self.value if value is None else to_host(value).item()
-        return filled(resolved(self.shape, lengths) or (1,), constant, self.dtype, like)
+        shape = resolved(self.shape, lengths) or (1,)
+        if not on_host(like):
+            return filled(shape, constant, self.dtype, like)
+        np.copyto(out := aligned_empty(shape, self.dtype), constant, "unsafe")  # it may be a table's optimizer state
+        return out
 
 
 class RandomFill(Fill):

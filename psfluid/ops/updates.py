@@ -59,7 +59,9 @@ def touched(grad: SelectedRows, state: Sequence[State]) -> tuple[Sequence[Array]
         return state, grad.rows, grad.values
     writable = all(isinstance(column, HashTable) and column.store is state[0].store for column in state)
     require(writable, "this table is read-only or has lost its optimizer state: train it with fluid.train")
-    slots, values = state[0].learning(grad.rows, to_host(grad.values))
+    slots, values = state[0].learning(
+        grad.rows, grad.values if isinstance(grad.values, Blend) else to_host(grad.values)
+    )
     return [column.matrix for column in state], slots, values
 
 
@@ -72,7 +74,7 @@ def update(type: str, *state: str, scalars: tuple[str, ...] = (), settings: tupl
 
     def register(cls: Any) -> Any:
         cls.consumes, cls.raw = ("Param", *state), ("Param", "Grad", *state)
-        cls.blends = ("Grad",)
+        cls.blends = vars(cls).get("blends", ("Grad",))
         outputs = [f"{slot}Out" for slot in written] if len(written) > 1 else ["Out"]
         return operator(
             type, ("Param", "Grad", "LearningRate", *written[1:], *(f"{slot}?" for slot in settings)), outputs
@@ -321,6 +323,7 @@ class RowwiseAdagrad(Update):
     """Adagrad on a table, summing for each row the mean of its squared gradients. A slice must be of whole rows."""
 
     idles_at_zero = True
+    blends = ()
     epsilon: float = 1e-6
 
     def infer(self, param: VarType, grad: VarType, rate: VarType, *state: VarType) -> Any:

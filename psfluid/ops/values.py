@@ -9,7 +9,7 @@ import numpy as np
 from psfluid.ir.arrays import TensorArray
 from psfluid.ir.tensors import Array, LoDTensor, SelectedRows
 from psfluid.ir.types import Kind, VarType
-from psfluid.kernels.blend import Blend
+from psfluid.kernels.blend import computed
 from psfluid.kernels.device import all_to_host, beside, move, on_host, select
 from psfluid.kernels.rows import densified
 from psfluid.tables.table import Table
@@ -21,8 +21,7 @@ def plain(value: Any) -> Array:
         return value
     if isinstance(value, LoDTensor):
         return value.data
-    if isinstance(value, Blend):
-        return value.computed()
+    value = computed(value)
     return densified(value) if isinstance(value, SelectedRows) else value
 
 

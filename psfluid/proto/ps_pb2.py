@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16psfluid/proto/ps.proto\x12\npsfluid.ps\"1\n\x07Segment\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\t\"n\n\x05Hello\x12\x0c\n\x04peer\x18\x01 \x01(\x12\x12$\n\x07segment\x18\x02 \x01(\x0b\x32\x13.psfluid.ps.Segment\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12!\n\x04lent\x18\x04 \x01(\x0b\x32\x13.psfluid.ps.Segment\"R\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x12\n\x05place\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_place\"k\n\x06Header\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x12\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x14\n\x0cnumber_names\x18\x04 \x03(\t\x12\x0f\n\x07numbers\x18\x05 \x03(\x01\x12\x0f\n\x07tensors\x18\x06 \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16psfluid/proto/ps.proto\x12\npsfluid.ps\"1\n\x07Segment\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\n\n\x02\x66\x64\x18\x02 \x01(\r\x12\r\n\x05nonce\x18\x03 \x01(\t\"}\n\x05Hello\x12\x0c\n\x04peer\x18\x01 \x01(\x12\x12$\n\x07segment\x18\x02 \x01(\x0b\x32\x13.psfluid.ps.Segment\x12\x0e\n\x06shared\x18\x03 \x01(\x08\x12!\n\x04lent\x18\x04 \x01(\x0b\x32\x13.psfluid.ps.Segment\x12\r\n\x05hatch\x18\x05 \x01(\r\"R\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x12\n\x05place\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_place\"k\n\x06Header\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\x12\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x14\n\x0cnumber_names\x18\x04 \x03(\t\x12\x0f\n\x07numbers\x18\x05 \x03(\x01\x12\x0f\n\x07tensors\x18\x06 \x03(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SEGMENT']._serialized_start=38
   _globals['_SEGMENT']._serialized_end=87
   _globals['_HELLO']._serialized_start=89
-  _globals['_HELLO']._serialized_end=199
-  _globals['_TENSOR']._serialized_start=201
-  _globals['_TENSOR']._serialized_end=283
-  _globals['_HEADER']._serialized_start=285
-  _globals['_HEADER']._serialized_end=392
+  _globals['_HELLO']._serialized_end=214
+  _globals['_TENSOR']._serialized_start=216
+  _globals['_TENSOR']._serialized_end=298
+  _globals['_HEADER']._serialized_start=300
+  _globals['_HEADER']._serialized_end=407
 # @@protoc_insertion_point(module_scope)

@@ -17,16 +17,18 @@ class Segment(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., fd: _Optional[int] = ..., nonce: _Optional[str] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("peer", "segment", "shared", "lent")
+    __slots__ = ("peer", "segment", "shared", "lent", "hatch")
     PEER_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
     LENT_FIELD_NUMBER: _ClassVar[int]
+    HATCH_FIELD_NUMBER: _ClassVar[int]
     peer: int
     segment: Segment
     shared: bool
     lent: Segment
-    def __init__(self, peer: _Optional[int] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., shared: _Optional[bool] = ..., lent: _Optional[_Union[Segment, _Mapping]] = ...) -> None: ...
+    hatch: int
+    def __init__(self, peer: _Optional[int] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., shared: _Optional[bool] = ..., lent: _Optional[_Union[Segment, _Mapping]] = ..., hatch: _Optional[int] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("name", "dtype", "shape", "place")

@@ -10,8 +10,8 @@ from psfluid.kernels.rows import take_rows
 from psfluid.ops.values import plain
 from psfluid.ps.cuts import Rows
 from psfluid.ps.job import Job
-from psfluid.ps.message import Connection, Message
-from psfluid.ps.protocol import IDS, ROWS, VALUE, VECTOR, WANT
+from psfluid.ps.message import Connection, Message, Unwritten
+from psfluid.ps.protocol import EARLIER, IDS, ROWS, VALUE, VECTOR, WANT
 
 Dial = Callable[[int, int], Connection]
 """Opens a connection, given a server's index and the peer's number."""
@@ -52,9 +52,18 @@ class Client:
         numbers: Mapping[str, float] | None = None,
         step: int = 0,
         common: Mapping[str, np.ndarray] | None = None,
+        earlier: tuple[Mapping[str, Any], Mapping[str, float]] | None = None,
     ) -> Answer:
-        """Send each server its part of `values` and of the ids in `want`, and all of `numbers` and `common`."""
+        """Send each server its part of `values` and of the ids in `want`, and all of `numbers` and `common`.
+
+        A push may bring the values and numbers of the one before it, as `earlier`.
+        """
         tensors = [dict(common or {}) for _ in range(self.job.shape.servers)]
+        if earlier:
+            for name, value in earlier[0].items():
+                self._deal(name, value, tensors)
+            tensors = [{EARLIER + name: tensor for name, tensor in part.items()} for part in tensors]
+            numbers = {**(numbers or {}), **{EARLIER + name: number for name, number in earlier[1].items()}}
         for name, value in (values or {}).items():
             self._deal(name, value, tensors)
         routes = {table: self._deal_ids(table, WANT, ids, tensors) for table, ids in (want or {}).items()}
@@ -93,11 +102,13 @@ class Client:
             self._lines[server] = self._dial(server, self._peer)
         return self._lines[server]
 
-    def _deal(self, name: str, value: Any, tensors: list[dict[str, np.ndarray]]) -> None:
+    def _deal(self, name: str, value: Any, tensors: list[dict[str, Any]]) -> None:
         cut = self.job.cuts[name]
         if isinstance(value, SelectedRows) and isinstance(cut, Rows):
             for part, index in zip(tensors, self._deal_ids(name, IDS, value.rows, tensors), strict=True):
-                part[VALUE + name] = value.values if isinstance(index, slice) else take_rows(value.values, index)
+                part[VALUE + name] = (
+                    value.values if isinstance(index, slice) else Unwritten.rows_of(value.values, index)
+                )
         else:
             array = plain(value)
             for server in cut.sharers:

@@ -18,9 +18,22 @@ from psfluid.ps.job import Job
 from psfluid.ps.message import Message
 from psfluid.ps.meter import Meter
 from psfluid.ps.phases import Tally
-from psfluid.ps.protocol import COUNT, DRIVER, IDS, NUMBER, ROWS, SIDE_LINE, VALUE, VECTOR, WANT, under
+from psfluid.ps.protocol import (
+    COUNT,
+    DRIVER,
+    EARLIER,
+    IDS,
+    NUMBER,
+    ROWS,
+    SIDE_LINE,
+    VALUE,
+    VECTOR,
+    WANT,
+    outside,
+    under,
+)
 from psfluid.ps.rounding import ROUNDED, narrowed, widened
-from psfluid.ps.rules import Apply, Effect, Part
+from psfluid.ps.rules import Apply, Effect, Part, Release
 from psfluid.ps.saving import Order, Saver
 from psfluid.ps.shard import Shard
 
@@ -52,6 +65,7 @@ class Core:
         self._clocks = dict.fromkeys(self.present, 0)
         self._pushes: dict[int, Message] = {}
         self._answers: dict[int, Message] = {}  # to each trainer's last push, less the tensors
+        self._unanswered: int | None = None  # the trainer of a pair, while its first push is applied
         self._joins: dict[int, np.ndarray] = {}
         self._resting: set[int] = set()
         self._effects: deque[Effect] = deque()
@@ -65,6 +79,11 @@ class Core:
     def handle(self, peer: int, message: Message) -> Replies:
         if self._failure and peer != DRIVER:
             return iter([(peer, self._failure)])
+        if message.kind == "push" and EARLIER + "weight" in message.numbers and self.job.pairs:
+            return self._on_pair(peer, message)
+        return self._handle(peer, message)
+
+    def _handle(self, peer: int, message: Message) -> Replies:
         is_repeat = message.kind == "push" and self._is_last_push(peer, message.step)
         turn = Turn(message.step, False, None, None) if is_repeat else self._turn(peer % SIDE_LINE)
         arrived, message = message, widened(message, self.job.rounded) if ROUNDED in message.numbers else message
@@ -110,6 +129,17 @@ class Core:
         self._clocks[rank] += 1
         self._effects.extend(self.rule.push(rank))
         return self._proceed()
+
+    def _on_pair(self, rank: int, pair: Message) -> Replies:
+        first = Message("push", pair.step - 1, under(EARLIER, pair.numbers), under(EARLIER, pair.tensors))
+        second = Message("push", pair.step, outside(EARLIER, pair.numbers), outside(EARLIER, pair.tensors))
+        if not self._is_last_push(rank, second.step):
+            self._unanswered = rank
+            refusals = [(peer, reply) for peer, reply in self._handle(rank, first) if reply.error]
+            self._unanswered = None
+            if refusals:
+                return iter(refusals)
+        return self._handle(rank, second)
 
     def _on_repeat(self, rank: int, message: Message) -> Replies:
         """A push that has come before changes nothing. If its answer is still to come, that one serves for both."""
@@ -185,12 +215,7 @@ class Core:
                 yield from self._apply(effect, totals)
             else:
                 self._effects.popleft()
-                for rank in effect.ranks:
-                    answer = self._parameters(self._changing, self._pushes.pop(rank))
-                    self._answers[rank] = Message(answer.kind, answer.step, answer.numbers)
-                    self._tally.answered(rank)
-                    self._meter.served(rank, self.step)
-                    yield rank, answer
+                yield from self._release(effect)
         if self._joins and self._joins.keys() >= self.rule.active:
             joins, self._joins = self._joins, {}
             reply = Message("joined", tensors={VECTOR: np.sum([joins[rank] for rank in sorted(joins)], axis=0)})
@@ -199,6 +224,18 @@ class Core:
             resting, self._resting = self._resting, set()
             self.rule.start(self.present)
             yield from ((rank, Message("rested", self.step)) for rank in sorted(resting))
+
+    def _release(self, effect: Release) -> Replies:
+        for rank in effect.ranks:
+            push = self._pushes.pop(rank)
+            self._tally.answered(rank)
+            if rank == self._unanswered:
+                self._answers[rank] = Message("parameters", self.step)
+                continue
+            answer = self._parameters(self._changing, push)
+            self._answers[rank] = Message(answer.kind, answer.step, answer.numbers)
+            self._meter.served(rank, self.step)
+            yield rank, answer
 
     def _apply(self, effect: Apply, totals: Any) -> Replies:
         pushes = [self._pushes[rank] for rank in effect.ranks]

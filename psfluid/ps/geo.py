@@ -54,9 +54,9 @@ class _Column(HashTable):
         super().__init__(column.store, column.offset, column.dim, column.initial)
         self._borrowed, self.height = borrowed, height
 
-    def read(self, ids: np.ndarray) -> np.ndarray:
+    def read(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         self._borrowed.fetch(ids)
-        return super().read(ids)
+        return super().read(ids, out)
 
 
 class GeoWorker(Worker):

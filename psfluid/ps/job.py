@@ -81,6 +81,12 @@ class Job:
         return rounded_names(self.split) if self.shape.wire_dtype == "bfloat16" else frozenset()
 
     @cached_property
+    def pairs(self) -> bool:
+        """Whether a message may bring two pushes: only where each is applied at once, and is stale in any case."""
+        is_free = self.shape.mode == "async" and self.shape.staleness is None and self.shape.trainers > 1
+        return is_free and not self.exchanges_norms and not self.rounded
+
+    @cached_property
     def exchanges_norms(self) -> bool:
         """Whether an update stops midway, for the servers to add up their parts of a norm."""
         server = self.split.server

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import SelectedRows
-from psfluid.kernels.blend import Blend
+from psfluid.kernels.blend import Blend, blend_rows, computed
 from psfluid.kernels.index import IdSet
 from psfluid.kernels.rows import weighted_sum
-from psfluid.ops.values import plain
 from psfluid.passes.split import Merge
 
 
@@ -29,8 +28,7 @@ def factors(merge: Merge, weights: Sequence[float]) -> list[float]:
 
 def merged(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
     """One value for all of `values`, which are arrays or else SelectedRows whose rows are distinct."""
-    value = blended(name, merge, values, weights)
-    return value.computed() if isinstance(value, Blend) else value
+    return computed(blended(name, merge, values, weights))
 
 
 def blended(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[float]) -> Any:
@@ -45,13 +43,13 @@ def blended(name: str, merge: Merge, values: Sequence[Any], weights: Sequence[fl
         return values[0]
     terms = [(value, factor) for value, factor in zip(values, factors(merge, weights), strict=True) if factor]
     if isinstance(values[0], SelectedRows):
-        return _row_means(terms) if merge is Merge.ROW_MEAN else weighted_sum(terms)
-    if values[0].dtype not in (np.float32, np.float64):
+        return _row_means(terms) if merge is Merge.ROW_MEAN else _row_sums(terms)
+    if values[0].dtype.char not in "fd":
         total: Any = sum(value if factor == 1 else value * factor for value, factor in terms)
         return (np.rint(total) if total.dtype != values[0].dtype else total).astype(values[0].dtype)
     total, share = terms[0]
     for value, factor in terms[1:]:
-        total, share = Blend(plain(total), share, value, factor), 1.0
+        total, share = Blend(computed(total), share, value, factor), 1.0
     return total if share == 1 else total * total.dtype.type(share)
 
 
@@ -60,6 +58,14 @@ def scaled(value: Any, factor: float) -> Any:
     if isinstance(value, SelectedRows):
         return replace(value, values=scaled(value.values, factor))
     return value * factor if factor else np.zeros_like(value)
+
+
+def _row_sums(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
+    filled = [(term, factor) for term, factor in terms if len(term.rows)]
+    if len(filled) < 2 or filled[0][0].values.dtype.char not in "fd":
+        return weighted_sum(terms)
+    *others, last = filled
+    return blend_rows(*(others[0] if len(others) == 1 else (weighted_sum(others), 1.0)), *last)
 
 
 def _row_means(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:

@@ -1,24 +1,45 @@
 """What trainers and parameter servers say to each other, and the two ends that a transport joins."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
+from psfluid.kernels.aligned import aligned_empty
+from psfluid.kernels.rows import take_rows
 
-@dataclass(frozen=True)
+
+class Unwritten:
+    """A tensor that is yet to be made, so that a transport can have `write` put it where it will travel."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, write: Callable[[np.ndarray], object]) -> None:
+        self.shape, self.dtype, self.write = shape, dtype, write
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    @classmethod
+    def rows_of(cls, matrix: np.ndarray, rows: np.ndarray) -> "Unwritten":
+        return cls((len(rows), matrix.shape[1]), matrix.dtype, partial(take_rows, matrix, rows))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        self.write(array := aligned_empty(self.shape, self.dtype))
+        return array
+
+
+@dataclass(slots=True)  # never changed, but a frozen one takes five times as long to make
 class Message:
     """A request or a reply.
 
-    Tensors have a bool, integer or float dtype and any shape and strides. They arrive C-contiguous, aligned
-    and read-only.
+    Tensors have a bool, integer or float dtype and any shape and strides, or are `Unwritten`. They arrive
+    as arrays: C-contiguous, aligned and read-only.
     """
 
     kind: str  # the core's verb: "push", "pull", "parameters", ...
     step: int = 0
     numbers: Mapping[str, float] = field(default_factory=dict)
-    tensors: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tensors: Mapping[str, Any] = field(default_factory=dict)
     error: str = ""  # set in a reply that reports a failure, whose kind is "gone" if it is a TrainerGone
     # Whether the tensors that the sender keeps in shared memory stay as they are for as long as they may be read.
     lends: bool = False

@@ -15,7 +15,7 @@ class Stopwatch:
     """A trainer's clock."""
 
     def __init__(self) -> None:
-        self._seconds = dict.fromkeys(LAPS, 0.0)
+        self.seconds = dict.fromkeys(LAPS, 0.0)
         self.restart()
 
     def restart(self) -> None:
@@ -25,11 +25,11 @@ class Stopwatch:
     def lap(self, phase: str) -> None:
         """Count the time since the last lap as `phase`."""
         before, self._since = self._since, time.perf_counter()
-        self._seconds[phase] += self._since - before
+        self.seconds[phase] += self._since - before
 
     def take(self) -> dict[str, float]:
         """The seconds since this was last called."""
-        seconds, self._seconds = self._seconds, dict.fromkeys(LAPS, 0.0)
+        seconds, self.seconds = self.seconds, dict.fromkeys(LAPS, 0.0)
         return seconds
 
 

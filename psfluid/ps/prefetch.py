@@ -52,7 +52,7 @@ class Prefetch:
             # So is an id beyond the table, since the lookup's error names the user's line.
             if height is not None and len(ids) and ids.view(np.uint64).max() >= height:
                 ids = ids[ids.view(np.uint64) < height]
-            wanted[table] = IdSet(ids)
+            wanted[table] = IdSet.of(ids)
         return wanted
 
     def _run(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:

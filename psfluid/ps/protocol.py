@@ -14,6 +14,7 @@
 | save | the driver | a `saving.Order`, and a number for its files | `saving`, or `saved` with a report in JSON |
 
 A trainer numbers its pushes. A repeat of its last one is answered but not counted, and an older one is refused.
+In a job that pairs, a push may bring the one before it, which is applied first and gets no answer of its own.
 A begin, push or pull may be marked as one whose gradients and parameters travel as bfloat16: see `rounding`.
 """
 
@@ -27,6 +28,7 @@ SIDE_LINE = 1 << 20
 # A tensor's name is one of these, then a variable's.
 VALUE, IDS, WANT, ROWS = "value/", "ids/", "want/", "rows/"
 VECTOR = "vector"
+EARLIER = "earlier/"  # before the names of the tensors and numbers of a pair's first push
 # A ledger's name, one of these and a key name one of its `numbers` (in status and load) or `counts` (in status).
 NUMBER, COUNT = "/number/", "/count/"
 
@@ -34,3 +36,8 @@ NUMBER, COUNT = "/number/", "/count/"
 def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """The tensors whose names start with `prefix`, by variable."""
     return {name[len(prefix) :]: tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def outside(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The tensors whose names do not start with `prefix`."""
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith(prefix)}

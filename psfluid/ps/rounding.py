@@ -40,7 +40,9 @@ def narrowed(message: Message, names: frozenset[str]) -> Message:
     """The message with those of its tensors rounded to the nearest bfloat16, ties to even."""
     from ml_dtypes import bfloat16
 
-    bits = {name: tensor.astype(bfloat16).view(np.uint16) for name, tensor in message.tensors.items() if name in names}
+    bits = {
+        name: np.asarray(t).astype(bfloat16).view(np.uint16) for name, t in message.tensors.items() if name in names
+    }
     return replace(message, tensors={**message.tensors, **bits})
 
 

@@ -184,7 +184,7 @@ class Saver:
     def _patch(self, name: str, ids: np.ndarray) -> Iterator[Piece]:
         table = self._table(name)
         if isinstance(table, np.ndarray):
-            yield name, self._global(name, ids), self._shard.read(name, ids)
+            yield name, self._global(name, ids), np.asarray(self._shard.read(name, ids))
             return
         there = table.store.find(ids) >= 0 if isinstance(table, HashTable) else table.read(ids)[:, 1] >= 0
         if there.any():

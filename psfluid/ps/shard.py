@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from psfluid.ir.program import OpDesc
 from psfluid.ir.types import VarType
-from psfluid.kernels.blend import Blend
-from psfluid.kernels.rows import take_rows
+from psfluid.kernels.blend import computed
 from psfluid.ops.definition import definition
 from psfluid.ops.lookup import within
 from psfluid.passes.lower import lower
@@ -19,6 +19,7 @@ from psfluid.passes.split.layout import is_norm
 from psfluid.ps.changes import Changes
 from psfluid.ps.cuts import Rows, local_type
 from psfluid.ps.job import Job
+from psfluid.ps.message import Unwritten
 from psfluid.ps.rules import Part
 from psfluid.ps.starting import starting_parts
 from psfluid.runtime.compiler import Compiler
@@ -71,10 +72,7 @@ class Shard:
             read = {name for stage in self._stages[part] for name in stage.arguments}
             self._pushed[part] = [name for name in self.job.split.pushed if name in read]
         *norms, last = self._stages[part]
-        values: dict[str, Any] = {
-            name: value.computed() if isinstance(value := pushed(name), Blend) and name in self._summed else value
-            for name in self._pushed[part]
-        }
+        values = {name: computed(pushed(name)) if name in self._summed else pushed(name) for name in self._pushed[part]}
         for stage in norms:
             parts = self._run(stage, values)
             totals = yield np.array([part.item() for part in parts])
@@ -91,10 +89,12 @@ class Shard:
             room[...] = self.state[name]
             self.state[name] = room
 
-    def read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Rows of a table, by their local ids."""
+    def read(self, name: str, rows: np.ndarray) -> Unwritten:
+        """Rows of a table, by their local ids, to be read before it next changes."""
         table = self.state[name]
-        return table.read(rows) if isinstance(table, HashTable) else take_rows(table, within(rows, len(table)))
+        if isinstance(table, HashTable):
+            return Unwritten((len(rows), table.dim), table.dtype, partial(table.read, rows))
+        return Unwritten.rows_of(table, within(rows, len(table)))
 
     def write(self, name: str, rows: np.ndarray | None, values: np.ndarray) -> None:
         """Set rows of a table by their local ids, or with None, the whole part."""

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from psfluid.ir.devices import HOST, devices_of
 from psfluid.ir.program import ProgramDesc
 from psfluid.ir.tensors import SelectedRows
 from psfluid.ir.text import OperatorError
+from psfluid.kernels.device import on_host
 from psfluid.kernels.index import IdSet
 from psfluid.kernels.sums import is_finite
 from psfluid.ops.values import downloaded, plain
@@ -49,8 +51,10 @@ class Worker:
         self.rounding = Rounding(job.rounded, dial)
         self._client, self._side = (Client(job, self.rounding.dial, peer) for peer in (rank, rank + SIDE_LINE))
         self._prefetch = Prefetch(self.split.trainer, self.split.tables)
+        self._on_host = on_host(self.place.like) and devices_of(self.split.trainer) <= {HOST}
         self._runners: dict[tuple, Runner] = {}
         self._pushes = 0
+        self._changing = [name for name in self.split.served if name in self.split.changing]
         self.stopwatch = Stopwatch()
         self.rooms: Mapping[str, np.ndarray] = {}  # where `compute` had best leave some of the values for `push`
         self._results: dict[str, Any] = {}
@@ -67,7 +71,8 @@ class Worker:
         split = self.split
         names = [split.loss, split.examples, *filter(None, [split.weight]), *self._computed()]
         values = self.run(split.trainer, feed, [*names, *fetches], self.rooms)
-        self._results = dict(zip(names, downloaded(values[: len(names)]), strict=True))
+        results = values[: len(names)]
+        self._results = dict(zip(names, results if self._on_host else downloaded(results), strict=True))
         self.steps += 1
         return values[len(names) :]
 
@@ -87,12 +92,8 @@ class Worker:
 
     def push(self, upcoming: Sequence[Feed] = ()) -> None:
         """Send what `compute` found, and wait for the parameters that the next batches are to use."""
-        values, numbers, common = self._to_push()
-        for name, value in values.items():
-            if not is_ignored(self.split.pushed[name], numbers["weight"]):
-                self._require_finite(name, value)
-        changing = [name for name in self.split.served if name in self.split.changing]
-        self._trade("push", upcoming, changing, values=values, numbers=numbers, step=self._pushes, common=common)
+        values, numbers, common = self._checked_push()
+        self._trade("push", upcoming, self._changing, values=values, numbers=numbers, step=self._pushes, common=common)
         self._pushes += 1
 
     def rest(self) -> None:
@@ -112,6 +113,13 @@ class Worker:
     def _computed(self) -> Sequence[str]:
         """What the block must compute for the push."""
         return list(self.split.pushed)
+
+    def _checked_push(self) -> tuple[dict[str, Any], dict[str, float], dict[str, np.ndarray]]:
+        values, numbers, common = self._to_push()
+        for name, value in values.items():
+            if not is_ignored(self.split.pushed[name], numbers["weight"]):
+                self._require_finite(name, value)
+        return values, numbers, common
 
     def _to_push(self) -> tuple[dict[str, Any], dict[str, float], dict[str, np.ndarray]]:
         split, results = self.split, self._results

@@ -14,9 +14,11 @@ from psfluid.runtime.tensor import Tensor
 
 def as_value(var: VarDesc, fed: Any) -> Any:
     """An array or a LoDTensor. Python's numbers and lists take the variable's dtype."""
-    if (type(fed) is np.ndarray and fed.ndim) or var.type.kind is not Kind.TENSOR or isinstance(fed, SelectedRows):
-        return fed
     value = fed.value if isinstance(fed, Tensor) else fed
+    if type(value) is np.ndarray and value.ndim:
+        return value
+    if var.type.kind is not Kind.TENSOR or isinstance(fed, SelectedRows):
+        return fed
     if isinstance(value, LoDTensor):
         if problem := lod_problem(value.lod, len(value.data)):
             raise ValueError(f"the feed {var.name!r} is malformed: {problem}")

@@ -81,14 +81,13 @@ class Runner:
         """Run once, keep the new state in `scope`, and return the fetched values, which are the caller's to keep."""
         function, arguments = self.prepare(feed, scope)
         results = function(keys, *arguments)
-        for name, value in zip(self.writes, results, strict=False):
-            scope.put(name, value)
+        scope.put_all(self.writes, results)
         return results[len(self.writes) :]
 
     def prepare(self, feed: Mapping[str, Any], scope: Scope) -> tuple[Function, list[Any]]:
         """The compiled block for these feeds, and its arguments."""
         arguments = [as_value(var, feed[var.name]) for var in self._feeds]
-        arguments += map(scope.get, self._state_names)
+        arguments += scope.get_all(self._state_names)
         signature = tuple([(v.shape, v.dtype) if type(v) is np.ndarray else (type(v), type_of(v)) for v in arguments])
         checked = self._checked.get(signature)
         if checked is None:

@@ -1,5 +1,6 @@
 """Where state lives between runs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from psfluid.runtime.tensor import Tensor
@@ -48,3 +49,15 @@ class Scope:
     def put(self, name: str, value: Any) -> None:
         """Give `value` itself to the nearest variable of that name, or to a new one here."""
         (self._vars.get(name) or self.find_var(name) or self.var(name)).value = value
+
+    def get_all(self, names: Iterable[str]) -> list[Any]:
+        """`get` of each name. A small step would otherwise spend much of its time on the calls."""
+        own = self._vars.get
+        return [found.data if (found := own(name)) and not found.offsets else self.get(name) for name in names]
+
+    def put_all(self, names: Iterable[str], values: Iterable[Any]) -> None:
+        """`put` each of the first `values`, unless it is there already, as one that was updated in place is."""
+        own = self._vars.get
+        for name, value in zip(names, values):  # noqa: B905
+            if not (found := own(name)) or found.data is not value or found.offsets:
+                self.put(name, value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +96,7 @@ class HashTable(Table):
         ledger = self.store.ledger
         return None if ledger is None or self.offset else Bookkeeping(ledger, ledger.numbers)
 
-    def learning(self, ids: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def learning(self, ids: np.ndarray, gradient: Any) -> tuple[np.ndarray, Any]:
         """The slots that a gradient for these distinct ids updates, and its rows for those.
 
         For the weights this is a step of the policy. Columns that are updated apart from them must come after.
@@ -104,11 +105,11 @@ class HashTable(Table):
             return self.store.insert(ids), gradient
         slots = self.store.find(ids) if self.offset else self.store.ledger.step(ids)
         kept = np.flatnonzero(slots >= 0)
-        return (slots, gradient) if len(kept) == len(slots) else (slots[kept], take_rows(gradient, kept))
+        return (slots, gradient) if len(kept) == len(slots) else (slots[kept], gradient[kept])
 
-    def read(self, ids: np.ndarray) -> np.ndarray:
+    def read(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         slots = self.store.find(ids)
-        rows = take_rows(self.matrix, slots)
+        rows = take_rows(self.matrix, slots, out)
         absent = np.flatnonzero(slots < 0)
         if len(absent):
             rows[absent] = self.initial.rows(ids[absent], self.dim, self.dtype)

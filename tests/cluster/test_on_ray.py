@@ -59,7 +59,8 @@ def test_a_trainer_that_makes_no_progress_is_named():
         fluid.train(trained(), stuck_reader, stall_seconds=4)
 
 
-def test_fast_trainers_wait_for_a_slow_server_so_that_nothing_piles_up(tmp_path):
+@pytest.mark.parametrize(("staleness", "per_message"), [(1000, 1), (None, 2)])
+def test_fast_trainers_wait_for_a_slow_server_so_that_nothing_piles_up(tmp_path, staleness, per_message):
     loss, sgd = fluid.layers.mean(click_model()), fluid.optimizer.SGD(0.1)
 
     @fluid.operator("slowly")
@@ -81,9 +82,9 @@ def test_fast_trainers_wait_for_a_slow_server_so_that_nothing_piles_up(tmp_path)
                 events.write("+")
             yield batch
 
-    assert len(fluid.train(loss, reader, mode="async").losses) == 80
+    assert len(fluid.train(loss, reader, mode="async", staleness=staleness).losses) == 80
     unapplied = np.cumsum([1 if event == "+" else -1 for event in (tmp_path / "events").read_text()])
-    assert unapplied.max() <= 2 * 2  # each trainer has one push under way, and has read one batch more
+    assert unapplied.max() <= 2 * 2 * per_message  # each trainer has one message under way, and has read for one more
 
 
 def test_the_servers_are_polled_by_time_and_not_once_for_each_trainer():

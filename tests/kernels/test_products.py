@@ -7,8 +7,9 @@ from threadpoolctl import threadpool_info
 from psfluid.ir.tensors import SelectedRows
 from psfluid.kernels import products, rows, threads
 from psfluid.kernels.aligned import LINE_BYTES, address_of, aligned_empty
-from psfluid.kernels.blend import Blend
-from psfluid.kernels.update import update_all
+from psfluid.kernels.blend import Blend, blend_rows, computed
+from psfluid.kernels.index import IdSet
+from psfluid.kernels.update import update_all, update_rows
 from psfluid.ops.updates import momentum
 
 
@@ -63,8 +64,8 @@ def test_threads_sum_rows_in_order():
 def test_an_update_takes_a_blend_as_it_would_the_sum():
     x, y, *state = np.random.default_rng(2).random((4, 7, 11), "float32")
     blend, expected = Blend(x, 0.3, y, 0.7), [array.copy() for array in state]
-    np.testing.assert_array_equal(blend.computed(), np.float32(0.3) * x + np.float32(0.7) * y)
-    update_all(momentum, expected, blend.computed(), (0.1, 0.9))
+    np.testing.assert_array_equal(computed(blend), np.float32(0.3) * x + np.float32(0.7) * y)
+    update_all(momentum, expected, computed(blend), (0.1, 0.9))
     update_all(momentum, state, blend, (0.1, 0.9))
     np.testing.assert_array_equal(state, expected)
 
@@ -80,3 +81,24 @@ def test_large_arrays_start_at_a_cache_line():
     arrays = [aligned_empty((5000 + n, 7), np.dtype("float32")) for n in range(8)]
     assert [address_of(array) % LINE_BYTES for array in arrays] == [0] * 8
     assert arrays[3].shape == (5003, 7)
+
+
+@pytest.mark.usefixtures("many_threads")
+def test_an_update_takes_blended_rows_as_it_would_their_sum():
+    rng = np.random.default_rng(3)
+    x, y = (SelectedRows(rng.permutation(30)[:n], rng.random((n, 9), "float32"), 30) for n in (20, 12))
+    total, blend = rows.weighted_sum([(x, 0.3), (y, 0.7)]), blend_rows(x, 0.3, y, 0.7)
+    np.testing.assert_array_equal(computed(blend).values, total.values)
+    state = list(rng.random((2, 30, 9), "float32"))
+    expected = [array.copy() for array in state]
+    update_rows(momentum, expected, total.rows, total.values, (0.1, 0.9))
+    update_rows(momentum, state, blend.rows, blend.values, (0.1, 0.9))
+    np.testing.assert_array_equal(state, expected)
+
+
+def test_a_set_of_ids_is_reused_for_the_same_ids_alone():
+    ids = np.arange(40) % 13
+    known = IdSet.of(ids)
+    assert IdSet.of(ids.copy()) is known
+    ids[-1] = 99
+    assert IdSet.of(ids).ids[-1] == 99 and known.find(ids)[-1] == -1

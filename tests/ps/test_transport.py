@@ -20,7 +20,7 @@ import pytest
 
 from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message, ServerError
-from psfluid.ps.transport import GrpcConnection, LocalHub, Server, client, server, settings, shared_memory, wire
+from psfluid.ps.transport import GrpcConnection, LocalHub, Server, settings, shared_memory, wire
 
 TOKEN = "sésame\n"
 HOST = "127.0.0.1"
@@ -220,12 +220,14 @@ def test_calls_into_the_service_never_overlap(address, service):
 
 
 @needs_memfd
-@pytest.mark.parametrize("end", [client, server])
+@pytest.mark.parametrize("end", ["client", "server"])
 def test_a_segment_that_is_not_the_offered_one_means_the_socket(address, monkeypatch, end):
     def as_on_another_host(offer):
-        return shared_memory.PeerSegment(ps_pb2.Segment(pid=offer.pid, fd=offer.fd, nonce="another"))
+        here = "client" if threading.current_thread() is threading.main_thread() else "server"
+        nonce = "another" if here == end else offer.nonce
+        return shared_memory.PeerSegment(ps_pb2.Segment(pid=offer.pid, fd=offer.fd, nonce=nonce))
 
-    monkeypatch.setattr(end, "PeerSegment", as_on_another_host)
+    monkeypatch.setattr(wire, "PeerSegment", as_on_another_host)
     with GrpcConnection(address, 0, TOKEN) as connection:
         assert not connection.shared_memory
         assert ask(connection, x=np.arange(2)).tensors["x"].tolist() == [0, 1]

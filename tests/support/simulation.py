@@ -12,6 +12,7 @@ from greenlet import getcurrent, greenlet
 from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ps.core import Core
 from psfluid.ps.message import Disconnected
+from psfluid.ps.phases import EXCHANGING, Stopwatch
 from psfluid.ps.transport.connection import AlternatingConnection
 from psfluid.ps.transport.local import _copy
 from psfluid.ps.transport.switchboard import Switchboard
@@ -111,6 +112,13 @@ class Line(AlternatingConnection):
         return self._reply
 
 
+class SlowNetwork(Stopwatch):
+    """Only exchanges take time, so async trainers pair their pushes whatever this machine's speed."""
+
+    def lap(self, phase):
+        self.seconds[phase] += phase == EXCHANGING
+
+
 class SimulatedCluster:
     """Things happen whenever the driver waits."""
 
@@ -121,6 +129,8 @@ class SimulatedCluster:
         self.cores = [Core(job, index, threaded=False) for index in range(job.shape.servers)]
         self.switchboards = list(map(Switchboard, self.cores))
         self._trainers = [TrainerLoop(job, self.dial, rank, self._data, None) for rank in range(job.shape.trainers)]
+        for trainer in self._trainers:
+            trainer.worker.stopwatch = SlowNetwork()
         self._lines, self._tasks, self._dead_servers, self._dead_trainers, self._is_noticed = (
             [],
             {},

@@ -14,6 +14,7 @@ from psfluid.proto import ps_pb2
 from psfluid.ps.message import Disconnected, Message
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.connection import AlternatingConnection
+from psfluid.ps.transport.hatch import PeerHatch
 from psfluid.ps.transport.secret import Token
 from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment
 from psfluid.ps.transport.tls import Tls
@@ -47,6 +48,7 @@ class GrpcConnection(AlternatingConnection):
         token = Token(token)
         self.address, self._tls = address, tls or Tls.from_environment()
         self._carrier: wire.Carrier = wire.InFrames()
+        self._hatch: PeerHatch | None = None
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._cleanup = ExitStack()
         self._hang_up = weakref.finalize(self, self._cleanup.close)  # also when forgotten, and at exit
@@ -99,7 +101,9 @@ class GrpcConnection(AlternatingConnection):
         hello = self._await_hello(seconds)
         with suppress(OSError):
             if own and hello.HasField("segment"):
-                self._carrier = wire.accept(hello, own, lent, self._cleanup)
+                carrier = wire.accept(hello, own, lent, self._cleanup)
+                self._hatch = self._cleanup.enter_context(closing(PeerHatch(hello.segment.pid, hello.hatch)))
+                self._carrier = carrier
         self._outbox.put(ps_pb2.Hello(shared=isinstance(self._carrier, wire.InSharedMemory)).SerializeToString())
 
     def _await_hello(self, seconds: float) -> ps_pb2.Hello:
@@ -125,7 +129,8 @@ class GrpcConnection(AlternatingConnection):
 
     def _receive(self) -> Message:
         try:
-            return wire.decode(next(self._call), self._call, self._carrier)
+            handed = self._hatch.take(self._call.done) if self._hatch else None
+            return wire.decode(handed or next(self._call), self._call, self._carrier)
         except (grpc.RpcError, wire.WireError, StopIteration) as problem:
             self.close()
             raise Disconnected(f"lost the parameter server at {self.address}: {_explain(problem)}") from None

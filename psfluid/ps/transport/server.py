@@ -13,6 +13,7 @@ from psfluid.proto import ps_pb2
 from psfluid.ps.message import Message, Service
 from psfluid.ps.transport import settings, wire
 from psfluid.ps.transport.gate import Gate
+from psfluid.ps.transport.hatch import OwnHatch
 from psfluid.ps.transport.secret import Token
 from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment
 from psfluid.ps.transport.switchboard import Switchboard
@@ -70,12 +71,12 @@ class Server:
                 hello = wire.decode_hello(frames)
                 line = _Stream(hello.peer)
                 context.add_callback(lambda: line.cut("the stream ended"))  # wakes a wait at a barrier
-                shared = _share(hello, self._lent, cleanup)
+                shared, hatch = _share(hello, self._lent, cleanup)
                 self._switchboard.join(line)
                 cleanup.callback(self._switchboard.leave, line)
-                yield wire.offer(shared.own if shared else None, self._lent)
+                yield wire.offer(shared.own if shared else None, self._lent, hatch=hatch.fd if hatch else 0)
                 if wire.decode_hello(frames).shared and shared:
-                    line.carrier = shared
+                    line.carrier, line.hatch = shared, hatch
                 for frame in frames:
                     self._switchboard.request(line, wire.decode(frame, frames, line.carrier, self._max_bytes))
                     reply = line.outbox.get()
@@ -93,21 +94,26 @@ class _Stream:
     def __init__(self, peer: int) -> None:
         self.peer = peer
         self.carrier: wire.Carrier = wire.InFrames()
+        self.hatch: OwnHatch | None = None
         self.outbox: SimpleQueue[list[bytes] | str] = SimpleQueue()  # a reply's frames, or why there will be none
 
     def deliver(self, reply: Message) -> None:
-        self.outbox.put(wire.encode(reply, self.carrier))
+        frames = wire.encode(reply, self.carrier)
+        self.outbox.put(self.hatch.hand_over(frames) if self.hatch else frames)
 
     def cut(self, reason: str) -> None:
         self.outbox.put(reason)
 
 
-def _share(hello: ps_pb2.Hello, lent: LentArrays | None, cleanup: ExitStack) -> wire.InSharedMemory | None:
-    """Open the peer's segment and make one for the replies, if the peer is within reach."""
+def _share(
+    hello: ps_pb2.Hello, lent: LentArrays | None, cleanup: ExitStack
+) -> tuple[wire.InSharedMemory, OwnHatch] | tuple[None, None]:
+    """Open the peer's segment and make one and a hatch for the replies, if the peer is within reach."""
     with suppress(OSError):
         if hello.HasField("segment"):
-            return wire.accept(hello, cleanup.enter_context(closing(OwnSegment())), lent, cleanup)
-    return None
+            shared = wire.accept(hello, cleanup.enter_context(closing(OwnSegment())), lent, cleanup)
+            return shared, cleanup.enter_context(closing(OwnHatch()))
+    return None, None
 
 
 class _ThreadPerStream(ThreadPoolExecutor):

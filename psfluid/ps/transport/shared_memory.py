@@ -12,6 +12,7 @@ import secrets
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -72,9 +73,10 @@ class LentArrays:
         }
         weakref.finalize(self, self._segment.close)
 
-    def place_of(self, tensor: np.ndarray) -> int | None:
+    def place_of(self, tensor: Any) -> int | None:
         """Where `tensor` starts in the segment, if it is one stretch of it."""
-        return address_of(tensor) - self._start if tensor.base is self._bytes and tensor.flags.c_contiguous else None
+        is_here = getattr(tensor, "base", None) is self._bytes and tensor.flags.c_contiguous
+        return address_of(tensor) - self._start if is_here else None
 
 
 def lent_arrays(types: Mapping[str, VarType]) -> LentArrays | None:

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from psfluid.kernels.threads import in_slices, is_one_slice
 from psfluid.proto import ps_pb2
-from psfluid.ps.message import Message
+from psfluid.ps.message import Message, Unwritten
 from psfluid.ps.transport.shared_memory import LentArrays, OwnSegment, PeerSegment
 
 ALIGNMENT = 64
@@ -187,10 +187,10 @@ def decode(frame: bytes, frames: Iterator[bytes], carrier: Carrier, max_bytes: i
         raise WireError(f"malformed message: {problem}") from problem
 
 
-def offer(own: OwnSegment | None, lent: LentArrays | None, peer: int = 0) -> bytes:
+def offer(own: OwnSegment | None, lent: LentArrays | None, peer: int = 0, hatch: int = 0) -> bytes:
     """A frame of the handshake that offers these segments."""
-    segments = {"segment": own.offer, "lent": lent.offer if lent else None} if own else {}
-    return ps_pb2.Hello(peer=peer, **segments).SerializeToString()
+    segment, lent_segment = own.offer if own else None, lent.offer if own and lent else None
+    return ps_pb2.Hello(peer=peer, segment=segment, lent=lent_segment, hatch=hatch).SerializeToString()
 
 
 def accept(hello: ps_pb2.Hello, own: OwnSegment, lent: LentArrays | None, cleanup: ExitStack) -> InSharedMemory:
@@ -208,8 +208,10 @@ def decode_hello(frames: Iterator[bytes]) -> ps_pb2.Hello:
         raise WireError("malformed or missing handshake") from problem
 
 
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    if is_one_slice(traffic := 2 * target.nbytes):
+def _copy(source: np.ndarray | Unwritten, target: np.ndarray) -> None:
+    if isinstance(source, Unwritten):
+        source.write(target)
+    elif is_one_slice(traffic := 2 * target.nbytes):
         target[...] = source
     else:
         in_slices(lambda part: np.copyto(target[part], source[part]), len(target), traffic)
