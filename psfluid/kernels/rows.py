@@ -13,6 +13,8 @@ from psfluid.kernels.index import IdSet, flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, compiled, prefetch_row
 from psfluid.kernels.threads import in_slices
 
+_CACHED_BYTES = 8 << 20  # in a smaller matrix, prefetching costs more than it saves
+
 
 def _compilable(array: Array) -> bool:
     return on_host(array) and array.dtype != np.float16
@@ -68,7 +70,7 @@ def _take_rows(flat: np.ndarray, stride: int, rows: np.ndarray, out: np.ndarray)
 def add_rows(total: Array, rows: np.ndarray, values: Array, weight: float = 1.0) -> Array:
     """Add `weight * values[i]` to `total[rows[i]]` for each i in order, in place. `total` is contiguous."""
     if _compilable(total):
-        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight), len(total), 0, len(total))
+        _add_rows(total, flat_ids(rows), frozen(values), total.dtype.type(weight), 0, len(total))
     elif cuda.takes(total):
         distinct = IdSet(rows)
         starts = offsets_of(np.bincount(distinct.inverse))
@@ -90,28 +92,16 @@ def _grouped(groups: np.ndarray, cursors: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _add_rows(
-    total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float, begun: int, start: int, stop: int
-) -> int:
-    """Add to the rows of `total` from `start` to `stop`.
-
-    Those from `begun` on hold nothing yet, and first come in order. Returns how many do now.
-    """
-    dim = total.shape[1]
+def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray, weight: float, start: int, stop: int) -> None:
+    """Add to those rows of `total` that lie from `start` to `stop`."""
+    dim, is_far = total.shape[1], total.nbytes > _CACHED_BYTES
     for i in range(len(rows)):
-        if i + AHEAD < len(rows):
-            prefetch_row(total, min(max(rows[i + AHEAD], start), stop - 1) * dim, dim)
-        row, is_first = np.uint64(rows[i]), rows[i] >= begun
-        begun += is_first
-        if not start <= rows[i] < stop:
-            continue
-        if is_first:
-            for j in range(dim):
-                total[row, j] = weight * values[i, j]
-        else:
+        if is_far and i + AHEAD < len(rows):
+            prefetch_row(total, rows[i + AHEAD] * dim, dim)
+        if start <= rows[i] < stop:
+            row = np.uint64(rows[i])
             for j in range(dim):
                 total[row, j] += weight * values[i, j]
-    return begun
 
 
 def weighted_sum(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
@@ -126,9 +116,9 @@ def weighted_sum(terms: Sequence[tuple[SelectedRows, float]]) -> SelectedRows:
         prepared = [(frozen(places), frozen(values), dtype.type(weight)) for places, values, weight in placed]
 
         def add(part: slice) -> None:
-            begun = 0
+            total[part] = 0
             for term in prepared:
-                begun = _add_rows(total, *term, begun, *part.indices(len(total))[:2])
+                _add_rows(total, *term, *part.indices(len(total))[:2])
 
         in_slices(add, len(total), 2 * total.nbytes)
     else:
