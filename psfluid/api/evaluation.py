@@ -36,7 +36,8 @@ def _metric(function: Callable[..., float], *columns: Variable, higher_is_better
         raise TypeError(f"{function.__name__} takes Variables of the Program that is trained")
     if columns[0].shape[1:] not in ((), (1,), (2,)):
         raise ValueError(f"the score must have one or two columns, but {columns[0].name!r} is {columns[0].desc.type}")
-    return RowMetric(functools.partial(_of_last_column, function), tuple(var.name for var in columns), higher_is_better)
+    names = tuple(var.name for var in columns)
+    return RowMetric(function.__name__, functools.partial(_of_last_column, function), names, higher_is_better)
 
 
 def _of_last_column(function: Callable[..., float], scores: np.ndarray, *others: Any) -> float:

@@ -9,20 +9,18 @@ from typing import Any
 
 from psfluid.api.executor import global_scope
 from psfluid.api.program import Program, default_startup_program
+from psfluid.api.train_inputs import as_source, evaluation_of, starting_values
 from psfluid.api.variable import Variable
-from psfluid.cluster.checkpoints import checkpoints_of, warm_values
-from psfluid.cluster.evaluation import Evaluation, RowMetric
+from psfluid.cluster.checkpoints import checkpoints_of
+from psfluid.cluster.evaluation import RowMetric
+from psfluid.cluster.hosting import Hosting
 from psfluid.cluster.progress import Progress, progress_bar
 from psfluid.cluster.stopping import EarlyStopping
-from psfluid.ir.program import VarDesc
-from psfluid.ir.types import Kind, fits
-from psfluid.ops.values import type_of
 from psfluid.passes.split import without_outputs
 from psfluid.ps.job import Job, Shape
 from psfluid.ps.starting import require_initializers, run_startup
 from psfluid.ps.transport.settings import SILENCE_SECONDS
 from psfluid.ps.transport.tls import Tls
-from psfluid.ps.worker import Source
 from psfluid.runtime.place import Place
 from psfluid.runtime.scope import Scope
 
@@ -85,73 +83,39 @@ def train(
     in each trainer. Training starts from a checkpoint, else from the values in `scope`, else from the initializers. If
     it succeeds it leaves the trained parameters and optimizer state in `scope`. docs/training.md has every argument.
     """
-    from psfluid.cluster.driver import Driver
-    from psfluid.cluster.supervisor import Supervisor
-
     if not isinstance(loss, Variable):
         raise TypeError(f"loss must be a Variable, not {type(loss).__name__}")
-    for name, count in {"epochs": epochs, "max_restarts": max_restarts}.items():
-        if not isinstance(count, int) or count < 0:
-            raise ValueError(f"{name} must be a whole number, not {count!r}")
-    if not isinstance(silence_seconds, int | float) or not 1 <= silence_seconds <= 86_400:
-        raise ValueError(f"silence_seconds must be from 1 to 86,400, not {silence_seconds!r}")
-    if not isinstance(tls, Tls | None):
-        raise TypeError(f"tls must be a fluid.Tls, not a {type(tls).__name__}")
-    if not isinstance(place, Place | None):
-        raise TypeError(f"place must be a place, such as fluid.CUDAPlace(0), not {place!r}")
-    if local and address:
-        raise ValueError("local=True runs in this process, so it cannot have an address")
-    program, source, scope = loss.block.program, _as_source(data, loss.block.program), scope or global_scope()
-    shape = Shape(trainers, pservers, mode, staleness, geo_steps, wire_dtype)
-    startup = (startup_program or program.startup or default_startup_program()).ir
-    split = shape.split(without_outputs(program.ir, startup), loss.name, reduction)
-    job = Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63))
-    if eval_data is None and (metrics or eval_steps or early_stopping):
-        raise ValueError("metrics, eval_steps and early_stopping need eval_data")
-    evaluation = None if eval_data is None else _evaluation(program, eval_data, {"loss": loss, **(metrics or {})})
-    if not isinstance(early_stopping, EarlyStopping | None):
-        raise TypeError(f"early_stopping must be a fluid.EarlyStopping, not {early_stopping!r}")
-    stopping = early_stopping.among(evaluation.metrics) if early_stopping and evaluation else None
+    if not isinstance(epochs, int) or epochs < 0:
+        raise ValueError(f"epochs must be a whole number, not {epochs!r}")
+    hosting = Hosting(local, address, place, shared_memory, tls, silence_seconds, stall_seconds, max_restarts)
+    program, source, scope = loss.block.program, as_source(data, loss.block.program), scope or global_scope()
+    job = _job(loss, startup_program, Shape(trainers, pservers, mode, staleness, geo_steps, wire_dtype), reduction)
+    evaluation, stopping = evaluation_of(loss, eval_data, metrics, eval_steps, early_stopping)
 
-    sources = [source, evaluation.data] if evaluation else [source]
     rows = getattr(source, "rows", None)
     state = Progress(epochs, None if rows is None else rows * epochs)
     with ExitStack() as stack:
-        saves = stack.enter_context(
-            checkpoints_of(job, program.ir, source, checkpoint_dir, checkpoint_steps, stopping, *sources[1:])
-        )
-        given = _starting_values(job, scope, warm_start) if saves is None or saves.is_empty() else {}
+        saves = stack.enter_context(checkpoints_of(job, program.ir, source, checkpoint_dir, checkpoint_steps, stopping))
+        given = starting_values(job, scope, warm_start) if saves is None or saves.is_empty() else {}
         unseen = {name: table.initial for name, table in given.items() if hasattr(table, "initial")}
         job = replace(job, given=frozenset(given), unseen=unseen)
         job = saves.adapted(job, epochs) if saves else job
         require_initializers(job)
         report = progress if callable(progress) else stack.enter_context(progress_bar()) if progress else lambda _: None
-        cluster: Any
-        if local:
-            from psfluid.cluster.local import LocalCluster
-
-            cluster = LocalCluster(source, place)
-        else:
-            from psfluid.cluster.actors import Wiring
-            from psfluid.cluster.monitoring import monitored
-            from psfluid.cluster.on_ray import ray_cluster
-
-            wiring = Wiring(shared_memory, tls or Tls.from_environment(), silence_seconds)
-            cluster = stack.enter_context(ray_cluster(job, sources, place, address, wiring))
-            stack.enter_context(monitored(state))
-        # In one thread nothing can hang but the user's own code, and they may be sitting in a debugger.
-        stall = None if local else stall_seconds
-
-        def driver_of(job: Job) -> Driver:
-            return Driver(job, cluster, state, report, stall, evaluation, eval_steps, saves)
-
-        trained = Supervisor(cluster, driver_of, state, saves, max_restarts).run(job, given)
+        trained = hosting.run(job, given, source, evaluation, saves, state, report)
     _fill(scope, job, trained)
     if saves:
         saves.require_saved(trained)
     return Result(
         state.losses, state.examples, state.seconds, state.evaluations, state.best_step, state.restarts, state.phases
     )
+
+
+def _job(loss: Variable, startup_program: Program | None, shape: Shape, reduction: str | None) -> Job:
+    program = loss.block.program
+    startup = (startup_program or program.startup or default_startup_program()).ir
+    split = shape.split(without_outputs(program.ir, startup), loss.name, reduction)
+    return Job(split, shape, startup.copy(), startup.random_seed or secrets.randbits(63))
 
 
 def _fill(scope: Scope, job: Job, trained: dict[str, Any]) -> None:
@@ -161,44 +125,3 @@ def _fill(scope: Scope, job: Job, trained: dict[str, Any]) -> None:
     missing = [name for name in started - trained.keys() if scope.get(name) is None]
     for name, value in (run_startup(job, missing) | trained).items():
         scope.put(name, value)
-
-
-def _starting_values(job: Job, scope: Scope, warm_start: str | os.PathLike[str] | None) -> dict[str, Any]:
-    warm = {} if warm_start is None else warm_values(warm_start, job.split.state)
-    rest = ((var, scope.get(name)) for name, var in job.split.state.items() if name not in warm)
-    return warm | {var.name: _checked(var, value) for var, value in rest if value is not None}
-
-
-def _evaluation(program: Program, data: Any, metrics: Mapping[str, Any]) -> Evaluation:
-    for name, metric in metrics.items():
-        if not isinstance(metric, RowMetric | Variable):
-            raise TypeError(f"the metric {name!r} must be a Variable or come from fluid.evaluation, but is {metric!r}")
-    named = {name: metric.name if isinstance(metric, Variable) else metric for name, metric in metrics.items()}
-    return Evaluation(program.ir, _as_source(data, program), named)
-
-
-def _as_source(data: Any, program: Program) -> Source:
-    if hasattr(data, "to_arrow_refs"):  # a ray.data.Dataset
-        from psfluid.cluster.ray_data import RayDataSource
-
-        computed = {name for op in program.ir.main.ops for name in op.writes}
-        inputs = {name: var for name, var in program.ir.main.vars.items() if name not in computed}
-        return RayDataSource(data, {name: var.type for name, var in inputs.items() if not var.persistable})
-    source = data.source() if hasattr(data, "source") else data
-    if not callable(source):
-        kinds = "a file source, a Dataset, or a function (rank, trainers, epoch) that gives feed dicts"
-        raise TypeError(f"data must be {kinds}, not a {type(data).__name__}")
-    return source
-
-
-def _checked(var: VarDesc, value: Any) -> Any:
-    found, declared = type_of(value), var.type
-    hashed = declared.kind is Kind.TABLE
-    if not (
-        found
-        and fits(found.shape, declared.shape)
-        and found.dtype == declared.dtype
-        and hashed == (found.kind is Kind.TABLE)
-    ):
-        raise ValueError(f"{var.name!r} is declared as {declared}, but the Scope holds {found}")
-    return value

@@ -5,10 +5,11 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psfluid.cluster import fingerprints
+from psfluid.cluster.evaluation import Evaluation
 from psfluid.cluster.positions import Bookmark
 from psfluid.cluster.stopping import EarlyStopping, Evaluations
 from psfluid.cluster.uploads import require_lasting
@@ -36,7 +37,9 @@ class Checkpoints:
     every: int | None = None  # in steps; None goes by time
     stopping: EarlyStopping | None = None
     durable: bool = True
-    eval_data: str | None = None  # its fingerprint, if it has one
+    # Fingerprints of what the evaluations so far were taken on, and of each metric in them.
+    eval_data: str | None = None
+    metrics: dict[str, str] = field(default_factory=dict)
     failure: str | None = None  # why the latest save failed, if it did
 
     @property
@@ -52,7 +55,6 @@ class Checkpoints:
             return job
         newest = next((one for one in found if isinstance(one, Checkpoint)), None) or first_good(found, id)[0]
         self._require_own(newest, job, epochs)
-        self.eval_data = self.eval_data or newest.record.eval_data  # its evaluations are carried on
         return replace(job, seed=newest.record.seed, given=frozenset(job.split.state), unseen=newest.initial)
 
     def is_empty(self) -> bool:
@@ -67,6 +69,7 @@ class Checkpoints:
             return None
         checkpoint, values = first_good(found, lambda one: (one.load(LOSSES), one.mapped())[1])
         self.archive.kept = [one for one in found[found.index(checkpoint) :] if isinstance(one, Checkpoint)]
+        self.eval_data, self.metrics = checkpoint.record.eval_data, checkpoint.record.metrics
         if self.archive.kept == found:  # damaged ones stay until there is a newer one
             self.archive.sweep()
         return checkpoint, values
@@ -80,6 +83,20 @@ class Checkpoints:
             _log.warning("Step %d was the best, but has no whole checkpoint. Falling back to step %d", ranked[0], step)
         return None if step == last_step else saved[step]
 
+    def note(self, evaluation: Evaluation) -> None:
+        """Record what an evaluation has just measured."""
+        self.eval_data, self.metrics = evaluation.fingerprint, self.metrics | evaluation.definitions
+
+    def require_comparable(self, evaluation: Evaluation) -> None:
+        """Refuse to add to stored evaluations that measured something else, since early stopping would compare them."""
+        where = f"the checkpoint in {self.archive.folder.name()}"
+        if evaluation.fingerprint != self.eval_data:
+            advice = "If it is a function that draws its rows at random, seed it"
+            raise ValueError(f"{where} has metrics of other eval_data, which cannot be compared. {advice}. {_REMEDY}")
+        for name, definition in evaluation.definitions.items():
+            if self.metrics.get(name, definition) != definition:
+                raise ValueError(f"{where} has another metric called {name!r}: give this one a new name")
+
     def require_saved(self, trained: Mapping[str, Any]) -> None:
         """Raise OSError if the job's last save failed. The error may end the process, so first try another folder."""
         if not (self.durable and self.failure):
@@ -88,7 +105,7 @@ class Checkpoints:
             rescue = f"There is a copy for warm_start in {_temporary_copy(trained)}"
         except (OSError, StoreError) as error:
             rescue = f"No copy could be written to the temporary folder either ({error})"
-        raise OSError(f"training has ended, but its last state is in no checkpoint. {self.failure}. {rescue}")
+        raise OSError(f"training has stopped, but its last state is in no checkpoint. {self.failure}. {rescue}")
 
     def _require_own(self, checkpoint: Checkpoint, job: Job, epochs: int) -> None:
         where, record, state = f"the checkpoint in {checkpoint.directory}", checkpoint.record, job.split.state
@@ -105,8 +122,6 @@ class Checkpoints:
             raise ValueError(f"{where} is of another Program: {what}. {_REMEDY}")
         if record.data != self.data:
             raise ValueError(f"{where} was trained on other data, or on other batches of it. {_REMEDY}")
-        if record.evaluations and record.eval_data and self.eval_data not in (None, record.eval_data):
-            raise ValueError(f"{where} has metrics of other eval_data, which cannot be compared with these. {_REMEDY}")
         bookmark = Bookmark.of(record, job.shape.trainers)
         begun = record.epoch + (bookmark.position is not None or bookmark.replay is not None)
         if begun > epochs:
@@ -121,7 +136,6 @@ def checkpoints_of(
     directory: Location | None,
     every: int | None = None,
     stopping: EarlyStopping | None = None,
-    eval_source: Any = None,
 ) -> Iterator[Checkpoints | None]:
     """Claim a job's folder, which is a temporary one if it has only early stopping. None if it saves nothing."""
     if every is not None and (directory is None or not isinstance(every, int) or every < 1):
@@ -138,8 +152,7 @@ def checkpoints_of(
         archive.claim()
         stack.callback(archive.release)
         fingerprint = fingerprints.of_programs([job.startup, program], job.split.state)
-        eval_data = getattr(eval_source, "fingerprint", None)
-        yield Checkpoints(archive, source, fingerprint, every, stopping, directory is not None, eval_data)
+        yield Checkpoints(archive, source, fingerprint, every, stopping, directory is not None)
 
 
 def warm_values(directory: Location, state: Mapping[str, VarDesc]) -> dict[str, Any]:

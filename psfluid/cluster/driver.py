@@ -39,10 +39,9 @@ class Driver:
         report: Callable[[Progress], None],
         stall_seconds: float | None,
         evaluation: Evaluation | None = None,
-        eval_steps: int | None = None,
         checkpoints: Checkpoints | None = None,
     ) -> None:
-        self._evaluation, self._eval_steps = evaluation, eval_steps
+        self._evaluation, self._eval_steps = evaluation, evaluation.every if evaluation else None
         self._job, self._cluster, self._client = job, cluster, Client(job, cluster.dial, DRIVER)
         self._progress, self._report = progress, report
         self._watch = Watch(self._client, progress, report, stall_seconds)
@@ -61,6 +60,7 @@ class Driver:
             if self._evaluation:
                 self._cluster.call("prepare", self._evaluation)
             self._watch.begin()
+            self._check_evaluations()
             epoch = self._bookmark.epoch
             if resumed and self._is_done(epoch):
                 _log.warning(
@@ -74,11 +74,10 @@ class Driver:
                 evaluated = (_crossed(before, self._step, self._eval_steps) or is_last) if self._eval_steps else ended
                 if evaluated:
                     self._evaluate()
-                self._save(before, ended, held=self._is_done(epoch) or self._must_stop)
-                if self._must_stop:
-                    if self._saving:
-                        self._saving.wait()
-                    raise KeyboardInterrupt
+                stops = self._must_stop  # a signal that comes from here on is for the next round, which saves for it
+                self._save(before, ended, held=self._is_done(epoch) or stops)
+                if stops:
+                    self._interrupt()
             self._evaluate()
             self._cluster.call("finish")
             return self._result()
@@ -130,6 +129,23 @@ class Driver:
             problem,
         )
 
+    def _check_evaluations(self) -> None:
+        """Evaluations that another run stored must be of the same thing. A function's rows show only by being read."""
+        if self._evaluation and self._checkpoints and self._progress.evaluations and self._progress.saved_at is None:
+            if self._evaluation.fingerprint is None:
+                self._evaluation.run(partial(self._call, "batch of eval_data"))
+                if self._evaluation.fingerprint != self._checkpoints.eval_data and not self._stopping:
+                    _log.warning("eval_data gives other rows than it did, so the earlier metrics are dropped")
+                    self._progress.evaluations, self._checkpoints.metrics = {}, {}
+                    return
+            self._checkpoints.require_comparable(self._evaluation)
+
+    def _interrupt(self) -> None:
+        """End as a signal asked, or with an error if the save for it has failed."""
+        if self._checkpoints and self._checkpoints.failure:
+            self._checkpoints.require_saved(transfer.collect(self._client))
+        raise KeyboardInterrupt
+
     def _call(self, work: str, method: str, *arguments: Any) -> list[Any]:
         """Call all trainers, and give up if they stall. `work` is what the error says that there was none of."""
         self._watch.expect(work)
@@ -172,8 +188,12 @@ class Driver:
                 self._saving.cut(bookmark, held)
 
     def _evaluate(self) -> None:
-        if self._evaluation and self._step not in self._progress.evaluations:
-            self._progress.evaluations[self._step] = self._evaluation.run(partial(self._call, "batch of eval_data"))
+        known = self._progress.evaluations.get(self._step, {})  # a resumed job may have more metrics
+        if self._evaluation and not self._evaluation.metrics.keys() <= known.keys():
+            found = self._evaluation.run(partial(self._call, "batch of eval_data"))
+            self._progress.evaluations[self._step] = known | found
+            if self._checkpoints:
+                self._checkpoints.note(self._evaluation)
             self._report(self._progress)
 
     def _result(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Measuring a model on data that all trainers share, with every row counted once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from psfluid.cluster import fingerprints
 from psfluid.ir.program import ProgramDesc
 from psfluid.kernels.device import to_host
 from psfluid.ops.values import plain
@@ -18,6 +19,7 @@ from psfluid.ps.worker import Feed, Source, Worker
 class RowMetric(NamedTuple):
     """A function of every row's values of some variables, such as an AUC of scores and labels."""
 
+    kind: str
     function: Callable[..., float]
     columns: tuple[str, ...]
     higher_is_better: bool = False
@@ -30,22 +32,38 @@ class Measurements:
     batches: int = 0
     sums: dict[str, Any] = field(default_factory=lambda: defaultdict(float))  # of each total, and of each weight
     columns: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    checksums: Counter[str] = field(default_factory=Counter)  # of each feed, if the data has no fingerprint
 
 
 class Evaluation:
     """Some metrics, each a `RowMetric` or the name of a variable, and the data to take them on."""
 
-    def __init__(self, program: ProgramDesc, data: Source, metrics: Mapping[str, RowMetric | str]) -> None:
-        self.data, self.metrics = data, dict(metrics)
+    def __init__(
+        self, program: ProgramDesc, data: Source, metrics: Mapping[str, RowMetric | str], every: int | None = None
+    ) -> None:
+        """They are taken after `every` so many steps, or else after each epoch."""
+        self.data, self.metrics, self.every, program = data, dict(metrics), every, for_test(program)
+        self.fingerprint: str | None = getattr(data, "fingerprint", None)
+        """Of the data. That of a function is known once it has been measured on."""
+        self.definitions = {
+            name: fingerprints.of_values(program, [m])
+            if isinstance(m, str)
+            else f"{m.kind} of {fingerprints.of_values(program, m.columns)}"
+            for name, m in metrics.items()
+        }
+        """A fingerprint of what each metric computes."""
+        self._is_summed = self.fingerprint is None
         self._numbers = [metric for metric in metrics.values() if isinstance(metric, str)]
         self._columns = list({name: None for m in metrics.values() if isinstance(m, RowMetric) for name in m.columns})
-        self._totals = split_totals(for_test(program), self._numbers, self._columns)
+        self._totals = split_totals(program, self._numbers, self._columns)
 
     def run(self, call: Callable[..., list[Any]]) -> dict[str, float]:
         """The value of each metric. `call` calls a method on all trainers."""
         parts: list[Measurements] = call("measure")
         if not any(part.batches for part in parts):
             raise ValueError("eval_data gave no batch")
+        if self._is_summed:
+            self.fingerprint = fingerprints.of_checksums(part.checksums for part in parts)
 
         def merged(name: str, weight: str) -> np.ndarray:
             total = sum(part.sums[name] for part in parts)
@@ -64,23 +82,27 @@ class Evaluation:
         """A trainer's part of `run`."""
         totals, found = self._totals, Measurements()
         weights = list(filter(None, totals.weights.values()))
-        names = [*totals.weights, *weights, *(totals.values[name] for name in self._columns)]
+        names = [*totals.weights, *weights, *(totals.columns[name] for name in self._columns)]
         for feed in batches:
             worker.begin([feed])
             values = dict(zip(names, _run(worker, totals.batch, feed, names), strict=True))
             found.batches += 1
+            if self._is_summed:
+                found.checksums.update(
+                    {name: fingerprints.checksum(feed[name]) for name in feed if name in totals.batch.main.vars}
+                )
             for name in weights:
                 found.sums[name] += values[name].item()
             for name, weight in totals.weights.items():
                 if factor := values[weight].item() if weight else 1.0:  # the mean of nothing is NaN
                     found.sums[name] += factor * values[name].astype(np.float64)
             for name in self._columns:
-                found.columns[name].append(values[totals.values[name]])
+                found.columns[name].append(values[totals.columns[name]])
         return found
 
     def conclude(self, worker: Worker, merged: Mapping[str, np.ndarray]) -> dict[str, float]:
         """The numbers, from the totals over all batches."""
-        tail, names = self._totals.tail, [self._totals.values[name] for name in self._numbers]
+        tail, names = self._totals.tail, [self._totals.numbers[name] for name in self._numbers]
         worker.begin()  # a number may depend on parameters, as a penalty does
         feed = {name: total.astype(tail.main.vars[name].type.dtype) for name, total in merged.items()}
         values = _run(worker, tail, feed, names)

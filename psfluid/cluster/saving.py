@@ -160,6 +160,7 @@ class Saving:
             ledgers={},
             cuts=self._cuts + 1,
             eval_data=checkpoints.eval_data,
+            metrics=checkpoints.metrics,
         )
 
     def _publish(self, record: Record, save: int, reports: list[Report]) -> None:

@@ -38,18 +38,18 @@ class Supervisor:
         self._is_stopping = False
 
     def run(self, job: Job, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Train, and return the trained state. Ctrl-C or SIGTERM saves, and then raises KeyboardInterrupt."""
+        """Train, and return the trained state. Ctrl-C or SIGTERM raises KeyboardInterrupt once it has saved."""
         with _on_signals(self._stop):
             while True:
                 try:
                     trained = self._generation(job, given)
                 except (Disconnected, TrainerGone) as error:
                     if self._is_stopping:
-                        _log.warning("The job could not save before it stopped: %s", error)
-                        raise KeyboardInterrupt from None
+                        raise ConnectionError(f"the job could not save before it stopped: {error}") from error
                     job = self._recover(job, error)
                 else:
-                    if self._is_stopping:
+                    if self._is_stopping and self._checkpoints:
+                        self._checkpoints.require_saved(trained)
                         raise KeyboardInterrupt
                     return trained
 

@@ -110,6 +110,36 @@ def test_metrics_of_other_eval_data_are_not_taken_for_this_jobs(tmp_path):
         run(loss, source, epochs=2, eval_data=source.hold_out(0.5)[1], checkpoint_dir=tmp_path / "run")
 
 
+def test_a_function_of_other_eval_data_is_refused_but_not_one_of_the_same_rows_in_other_batches(tmp_path):
+    loss, saves = click_loss(), {"checkpoint_dir": tmp_path, "early_stopping": fluid.EarlyStopping()}
+    run(loss, clicks(), eval_data=clicks(seed=1), **saves)
+    with pytest.raises(ValueError, match="other eval_data"):
+        run(loss, clicks(), epochs=2, eval_data=clicks(seed=2), **saves)
+    batches = [feed for rank in range(2) for feed in clicks(seed=1)(rank, 2, 0)]
+    rows = {name: np.concatenate([feed[name] for feed in batches])[::-1] for name in batches[0]}
+    result, _ = run(loss, clicks(), epochs=2, eval_data=lambda rank, *_: [rows][rank:], **saves)
+    assert list(result.evaluations) == [9, 18]
+    other = {"epochs": 2, "eval_data": clicks(seed=2)}
+    result, _ = run(loss, clicks(), checkpoint_dir=tmp_path, **other)
+    assert result.evaluations == {18: run(loss, clicks(), **other)[0].metrics}
+
+
+def test_a_metric_may_be_added_but_may_not_change_under_its_name(tmp_path):
+    loss, saves = click_loss(), {"checkpoint_dir": tmp_path, "eval_data": clicks(seed=1)}
+    block = loss.block.program.global_block()
+    x, y = block.var("x"), block.var("y")
+    with fluid.program_guard(loss.block.program):
+        score, other = fluid.layers.sigmoid(x[:, :1]), fluid.layers.sigmoid(x[:, 1:])
+        same = fluid.layers.sigmoid(x[:, :1])
+    auc, log_loss = fluid.evaluation.auc, fluid.evaluation.log_loss
+    run(loss, clicks(), metrics={"m": auc(score, y), "v": y}, **saves)
+    for changed in {"m": log_loss(score, y)}, {"m": auc(other, y)}, {"m": score}, {"v": x}:
+        with pytest.raises(ValueError, match="another metric called"):
+            run(loss, clicks(), epochs=2, metrics=changed, **saves)
+    result, _ = run(loss, clicks(), metrics={"m": auc(same, y), "new": auc(score, y)}, **saves)
+    assert result.metrics["new"] == result.metrics["m"] == 1
+
+
 @pytest.mark.slow
 def test_on_ray(tmp_path):
     loss, options = click_loss(dropout=0.3), {"epochs": 2, "pservers": 2, "local": False}
@@ -128,7 +158,7 @@ def test_a_job_without_a_seed_keeps_the_one_that_it_drew(tmp_path):
 
 
 def test_a_finished_job_trains_nothing_and_more_epochs_go_on(tmp_path, caplog):
-    loss, options = click_loss(), {"eval_data": clicks(seed=1)}
+    loss, options = click_loss(), {"eval_data": clicks((9, 7, 0), seed=1)}  # the same rows for three trainers
     first = run(loss, clicks(), checkpoint_dir=tmp_path, **options)
     files = sorted(tmp_path.rglob("*"))
     assert_identical(run(loss, clicks(crash_at=(0, 0)), checkpoint_dir=tmp_path, trainers=3, **options), first)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import signal
 from functools import partial
 from itertools import count
 
@@ -254,6 +255,61 @@ def test_the_last_save_is_tried_again_and_then_its_state_is_put_elsewhere(tmp_pa
     rescued = run(loss, clicks(), epochs=0, warm_start=str(failure.value).rpartition(" in ")[2])[1]
     for parameter in loss.block.program.all_parameters():
         np.testing.assert_equal(rescued[parameter.name], want[parameter.name])
+
+
+@pytest.mark.parametrize("at", [3, 8])
+def test_a_save_that_fails_after_ctrl_c_is_an_error_and_its_state_is_put_elsewhere(tmp_path, monkeypatch, cores, at):
+    loss, steps = click_loss(), []
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def interrupt(progress):
+        if len(progress.losses) >= at > max(steps, default=0):
+            signal.raise_signal(signal.SIGINT)
+        steps.append(len(progress.losses))
+
+    monkeypatch.setattr(folders.Disk, "publish", full)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises((OSError, KeyboardInterrupt), match=r"is in no checkpoint.*No space left") as failure:
+        run(loss, clicks(), checkpoint_dir=tmp_path / "run", progress=interrupt)
+    rescued = store.Stored(str(failure.value).rpartition(" in ")[2])
+    want = run(loss, clicks((steps[-1], min(7, steps[-1]))))[1]
+    np.testing.assert_equal(rescued.load("fc_0.w_0"), want["fc_0.w_0"])
+    np.testing.assert_equal(rescued.load("table").read(want["table ids"]), want["table"])
+
+
+@pytest.mark.parametrize(
+    ("victim", "code"),
+    [("newest manifest", errno.EIO), ("oldest manifest", errno.EACCES), ("record", errno.EACCES), ("chunk", errno.EIO)],
+)
+def test_a_checkpoint_that_cannot_be_read_for_now_is_not_taken_for_damaged(tmp_path, monkeypatch, victim, code):
+    loss, saves = click_loss(), {"checkpoint_dir": tmp_path, "checkpoint_steps": 3}
+    run(loss, clicks(), **saves)
+    newest, *_, oldest = survey(tmp_path).values()
+    path = {
+        "newest manifest": newest.path,
+        "oldest manifest": oldest.path,
+        "record": newest.attachments["record"].path,
+        "chunk": newest.variables["fc_0.w_0"].chunks[0].file.path,
+    }[victim]
+    before = contents(tmp_path)
+
+    def failing(method):
+        def read(folder, name):
+            if name == path:
+                raise OSError(code, os.strerror(code))
+            return method(folder, name)
+
+        return read
+
+    with monkeypatch.context() as patch:
+        for name in "read", "map":
+            patch.setattr(folders.Disk, name, failing(getattr(folders.Disk, name)))
+        with pytest.raises(StoreError, match=f"{path} cannot be read: {os.strerror(code)}"):
+            run(loss, clicks(), epochs=2, **saves)
+    assert contents(tmp_path) == before
+    assert_identical(run(loss, clicks(), epochs=2, **saves), run(loss, clicks(), epochs=2))
 
 
 def with_average():

@@ -18,7 +18,9 @@ class Totals:
     batch: ProgramDesc
     weights: dict[str, str]  # for each total, the variable that weights a mean, or "" for a sum
     tail: ProgramDesc
-    values: dict[str, str]  # the value that stands for each variable that was asked for
+    # The value that stands for each variable that was asked for, which may be both.
+    columns: dict[str, str]
+    numbers: dict[str, str]
 
 
 def split_totals(program: ProgramDesc, numbers: Iterable[str], columns: Iterable[str]) -> Totals:
@@ -53,5 +55,6 @@ def split_totals(program: ProgramDesc, numbers: Iterable[str], columns: Iterable
         with_ops(flat.program, needed(ops, wanted), wanted),
         weights,
         with_ops(flat.program, [op for op in ops if op in tail], [*weights, *results.values()]),
-        values | results,
+        values,
+        results,
     )

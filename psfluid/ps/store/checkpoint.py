@@ -11,7 +11,7 @@ import numpy as np
 
 from psfluid.kernels.random import Distribution
 from psfluid.ps.store.folders import Folder, Location, folder_at
-from psfluid.ps.store.manifest import NewerFormatError, StoreError
+from psfluid.ps.store.manifest import StoreError, UnreadableError
 from psfluid.ps.store.reader import Stored
 from psfluid.tables.hashed import RowStore
 from psfluid.tables.ledger import LEDGER
@@ -46,7 +46,8 @@ class Record:
     stores: list[list[tuple[str, dict[str, Any]]]]
     ledgers: dict[str, dict[str, int]]
     cuts: int
-    eval_data: str | None = None
+    eval_data: str | None
+    metrics: dict[str, str]
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
@@ -143,13 +144,13 @@ def numbers_in(folder: Folder) -> list[int]:
 
 
 def survey(directory: Location) -> dict[int, Checkpoint | StoreError]:
-    """Each checkpoint by number, the newest first, or why it cannot be opened."""
+    """Each checkpoint by number, the newest first, or how it is damaged."""
     found: dict[int, Checkpoint | StoreError] = {}
     for number in numbers_in(folder_at(directory)):
         try:
             found[number] = Checkpoint(directory, number)
-        except NewerFormatError:
-            raise  # it is not damaged, so nothing may take its place
+        except UnreadableError:
+            raise
         except StoreError as error:
             found[number] = error
     return found
@@ -165,6 +166,8 @@ def first_good(
             if isinstance(candidate, StoreError):
                 raise candidate
             result = read(candidate)
+        except UnreadableError:
+            raise
         except StoreError as error:
             faults.append(str(error))
         else:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -67,13 +68,15 @@ class Disk:
         return str(self.root / path)
 
     def listing(self, folders: str = "") -> list[str]:
-        top = list(self.root.iterdir()) if self.root.exists() else []
+        top = []
+        with suppress(FileNotFoundError):
+            top = list(self.root.iterdir())
         inner = [path for path in top if folders and path.name.startswith(folders) and not path.is_symlink()]
         paths = [*top, *(path for folder in inner for path in folder.glob("*"))]
-        return [str(path.relative_to(self.root)) for path in paths if path.is_file()]
+        return [str(path.relative_to(self.root)) for path in paths if _is_file(path)]
 
     def exists(self, path: str) -> bool:
-        return (self.root / path).is_file()
+        return _is_file(self.root / path)
 
     def read(self, path: str) -> bytes:
         return (self.root / path).read_bytes()
@@ -175,6 +178,14 @@ def sync_directory(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _is_file(path: Path) -> bool:
+    """From Python 3.14, `Path.is_file` takes a file that cannot be looked at for one that is not there."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def _mapped(path: Path) -> "pa.Buffer":

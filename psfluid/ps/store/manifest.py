@@ -23,8 +23,8 @@ class StoreError(ValueError):
     """A stored file is missing, damaged, foreign or too new. The message names it."""
 
 
-class NewerFormatError(StoreError):
-    """What is stored may be sound, but a later psfluid wrote it."""
+class UnreadableError(StoreError):
+    """What is stored may be sound, so nothing may take its place: reading it failed, or a later psfluid wrote it."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
         version = document["version"]
         _require(_is_count(version) and version > 0, f"there is no format version {version!r}")
         if version > VERSION:
-            raise NewerFormatError(
+            raise UnreadableError(
                 f"{path} has format version {version}, and this psfluid reads up to {VERSION}: upgrade it"
             )
         contents = document["contents"]

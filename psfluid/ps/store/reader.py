@@ -10,7 +10,16 @@ import numpy as np
 
 from psfluid.ps.store import columns
 from psfluid.ps.store.folders import Folder, Location, folder_at
-from psfluid.ps.store.manifest import MANIFEST, Chunk, File, Manifest, StoreError, Variable, parse_manifest
+from psfluid.ps.store.manifest import (
+    MANIFEST,
+    Chunk,
+    File,
+    Manifest,
+    StoreError,
+    UnreadableError,
+    Variable,
+    parse_manifest,
+)
 from psfluid.tables.mapped import MappedChunk, MappedTable
 from psfluid.tables.patched import Patch, PatchedTable
 
@@ -25,7 +34,13 @@ def read_manifest(folder: Folder, path: str = MANIFEST) -> Manifest:
             raise StoreError(f"{folder.name()} holds no saved model: there is no file {folder.name(path)}")
         return parse_manifest(folder.read(path), folder.name(path))
     except OSError as error:
-        raise StoreError(f"{folder.name(path)} cannot be read: {error.strerror or error}") from error
+        raise _failed_read(folder.name(path), error) from error
+
+
+def _failed_read(path: str, error: OSError) -> StoreError:
+    if isinstance(error, FileNotFoundError):  # a job that is running has just removed it
+        return StoreError(f"{path} is missing")
+    return UnreadableError(f"{path} cannot be read: {error.strerror or error}")
 
 
 class Stored:
@@ -93,7 +108,7 @@ class _MappedFile:
                 raise StoreError(f"{self._path} is missing")
             self._data = folder.map(file.path)
         except OSError as error:
-            raise StoreError(f"{self._path} cannot be read: {error}") from error
+            raise _failed_read(self._path, error) from error
         if self._data.size != file.size:
             raise StoreError(f"{self._path} is damaged: it has {self._data.size} bytes and should have {file.size}")
 
