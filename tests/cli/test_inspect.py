@@ -11,8 +11,9 @@ def test_a_model():
     result = psfluid("inspect", STORED / "model-1", "--verify")
     assert result.exit_code == 0
     assert result.stdout.splitlines() == [
-        "psfluid.json: a model, 0.0 MiB in 3 files, verified",
+        "psfluid.json: a model, 0.0 MiB in 4 files, verified",
         "  bias   float32[2]",
+        "  sized  float32[3, 2]",
         "  table  float32[None, 2]  3 rows",
     ]
 
@@ -20,8 +21,8 @@ def test_a_model():
 def test_checkpoints_and_their_damage(tmp_path):
     folder = shutil.copytree(STORED / "checkpoints-1", tmp_path / "run")
     shown = psfluid("inspect", folder).stdout
-    assert "checkpoint-000004.json: step 4, after epoch 1, 8 examples" in shown
-    assert "checkpoint-000003.json: step 3, in epoch 1, 6 examples" in shown
+    assert "checkpoint-000004.json: step 4, after epoch 1, 4 examples" in shown
+    assert "checkpoint-000003.json: step 3, in epoch 1, 3 examples" in shown
     assert re.search(r"table +float32\[None, 2\]  3 rows", shown)
     damaged = next(folder.glob("*/*.arrow"))
     damaged.write_bytes(damaged.read_bytes()[::-1])
