@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from ray._private.utils import detect_fate_sharing_support_linux, set_kill_on_parent_death_linux
 
 from psfluid.cluster.pulse import Mute
 from psfluid.cluster.ray_session import RaySession
 from psfluid.cluster.trainer import TrainerLoop
 from psfluid.ir.types import VarType
+from psfluid.kernels.index import IdSet
 from psfluid.kernels.threads import cores, limit_threads
 from psfluid.ps.core import Core
 from psfluid.ps.job import Job
@@ -93,6 +95,10 @@ class Trainer(Role):
     """Runs forward and backward on its share of the data."""
 
     _loop: TrainerLoop | None = None
+
+    def warm(self) -> None:
+        """Load Numba, which lookups need, while the servers fill their tables."""
+        IdSet(np.zeros(1))
 
     def start(
         self,

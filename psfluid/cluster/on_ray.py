@@ -76,9 +76,13 @@ class RayCluster:
         self._await_room()
         self._watch({name: actor for name, actor in self._actors.items() if name not in self._pulses})
         shared, session, wiring = ray.put(job), self._session, self._wiring
+        count = len(self._servers)
         self._addresses = self._ask(
-            self._servers, lambda i, actor: actor.start.remote(shared, i, session, wiring, token)
-        )
+            self._servers + self._trainers * bool(job.split.tables),
+            lambda i, actor: (
+                actor.start.remote(shared, i, session, wiring, token) if i < count else actor.warm.remote()
+            ),
+        )[:count]
         # On its own cluster a job has the machine. On another, Ray has set each actor's threads by its CPUs.
         threads = max(1, cores() // job.shape.trainers) if session.embedded else None
         settings = ray.put(self._data), self._place, self._addresses, wiring, token, threads
