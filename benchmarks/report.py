@@ -1,109 +1,46 @@
-"""Time psfluid beside every peer, and write the table and the chart of docs/performance.md.
+"""Measure anew the figures of docs/performance.md, its chart and the README's headlines.
 
-    python benchmarks/report.py [--rounds 3] [--seconds 6] [WORKLOAD:MODE ...]
+    python benchmarks/report.py [SCRIPT ...]
 
-Cells that are not named keep the figures of their last run here, from build/performance.json.
+Each table of the page follows a comment with the command that prints it. All are run, or those of the named scripts.
 """
 
 import argparse
-import json
+import os
 import re
-import runpy
-import statistics
+import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-RESULTS, PAGE, CHART = ROOT / "build/performance.json", ROOT / "docs/performance.md", ROOT / "docs/performance.svg"
-compare = argparse.Namespace(**runpy.run_path(str(ROOT / "benchmarks/compare")))
-
-OURS, OVER_TCP = "psfluid", "psfluid over TCP"
-NAMES = {
-    "fluid18": "Fluid 1.8.5",
-    "tf": "TensorFlow",
-    "pytorch": "PyTorch",
-    "ray_actor": "Ray actors",
-    "paddle_fleet": "Paddle 2 fleet",
-    "fbgemm": "FBGEMM",
-}
+PAGE = ROOT / "docs/performance.md"
+SECTION = re.compile(r"<!-- (\w+\.py.*) -->\n(?s:.*?)<!-- end -->")
 
 
-def measure_cell(cell, rounds, seconds):
-    """Each entrant's median figures, and the limit. Entrants take turns."""
-    workload, mode = cell.split(":")
-    entrants = compare.peers_in(workload, mode, compare.PEERS) | {OURS: (sys.executable, "psfluid_job", [])}
-    if mode == "sync":
-        entrants[OVER_TCP] = (sys.executable, "psfluid_job", ["--tcp"])
-    runs = compare.take_turns(entrants, workload, mode, rounds, seconds)
-    figures = ("samples_per_s", "startup_s", "peak_rss_mb")
-    medians = {name: {key: statistics.median(run[key] for run in runs[name]) for key in figures} for name in runs}
-    return {"entrants": medians, "limit": compare.limit(workload)}
-
-
-def comparisons(results):
-    """(label, psfluid's figures, the best peer's name, all entrants' figures, the limit) for each line."""
-    for ours, suffix in (OURS, ""), (OVER_TCP, " over TCP"):
-        for cell in filter(results.__contains__, compare.CELLS):
-            entrants = results[cell]["entrants"]
-            if ours in entrants:
-                best = max(entrants.keys() & NAMES, key=lambda name: entrants[name]["samples_per_s"])
-                yield cell + suffix, entrants[ours], best, entrants, results[cell]["limit"]
-
-
-def table(results):
-    lines = [
-        "| Cell | Samples/s | Best peer | Its samples/s | Ratio | Of the limit | First step | MB | Fluid's MB |",
-        "| --- | --: | --- | --: | --: | --: | --: | --: | --: |",
-    ]
-    for label, ours, best, entrants, limit in comparisons(results):
-        speed, theirs = ours["samples_per_s"], entrants[best]["samples_per_s"]
-        share = f"{speed / limit:.0%}" if limit else ""
-        lines.append(
-            f"| {label} | {speed:,.0f} | {NAMES[best]} | {theirs:,.0f} | **{speed / theirs:.2f}** | {share} "
-            f"| {ours['startup_s']:.1f} s | {ours['peak_rss_mb']:,.0f} | {entrants['fluid18']['peak_rss_mb']:,.0f} |"
-        )
-    return "\n".join(lines)
-
-
-def chart(results):
-    """A bar for each ratio, against a line where psfluid and the best peer are level."""
-    ratios = {
-        label: ours["samples_per_s"] / entrants[best]["samples_per_s"]
-        for label, ours, best, entrants, _ in comparisons(results)
-    }
-    left, pitch, unit = 160, 24, 420 / max(2, *ratios.values())
-    height = 50 + pitch * len(ratios)
-    shapes = [f'<rect width="640" height="{height}" fill="white"/>']
-    for row, (label, ratio) in enumerate(ratios.items()):
-        top, colour = 36 + pitch * row, "#2b6cb0" if ratio >= 1 else "#c05621"
-        shapes += [
-            f'<text x="{left - 8}" y="{top + 13}" text-anchor="end">{label}</text>',
-            f'<rect x="{left}" y="{top}" width="{ratio * unit:.1f}" height="17" fill="{colour}"/>',
-            f'<text x="{left + max(ratio, 1) * unit + 6:.1f}" y="{top + 13}">{ratio:.2f}</text>',
-        ]
-    shapes += [
-        f'<path d="M{left + unit:.1f} 28V{height - 10}" stroke="black" stroke-dasharray="4 3"/>',
-        f'<text x="{left + unit:.1f}" y="20" text-anchor="middle">the best peer</text>',
-    ]
-    style = 'font-family="sans-serif" font-size="13"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{height}" {style}>'
-    return "\n".join([head, *shapes, "</svg>", ""])
+def printed(command):
+    script, *arguments = command.split()
+    # Where OPENBLAS_CORETYPE is set, it holds NumPy to older, slower kernels than a user's machine runs.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    line = [ROOT / ".ci/loopback", sys.executable, ROOT / "benchmarks" / script, *arguments]
+    return subprocess.check_output(line, env=env, text=True).strip()
 
 
 def main():
+    commands = SECTION.findall(PAGE.read_text())
+    known = list(dict.fromkeys(command.split()[0] for command in commands))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cells", nargs="*", default=compare.CELLS, metavar="WORKLOAD:MODE")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", default="6")
-    args = parser.parse_args()
-    RESULTS.parent.mkdir(exist_ok=True)
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    for cell in args.cells:
-        results[cell] = measure_cell(cell, args.rounds, args.seconds)
-        RESULTS.write_text(json.dumps(results, indent=1))
-        print(*table({cell: results[cell]}).splitlines()[2:], sep="\n", flush=True)
-    PAGE.write_text(re.sub(r"^\| Cell \|.*(\n\|.*)*", table(results), PAGE.read_text(), count=1, flags=re.MULTILINE))
-    CHART.write_text(chart(results))
+    parser.add_argument("scripts", nargs="*", metavar="SCRIPT", help=", ".join(known))
+    scripts = parser.parse_args().scripts or known
+    if unknown := set(scripts) - set(known):
+        parser.error(f"the page has no table from {', '.join(sorted(unknown))}")
+    for environment in ("fluid18", "tf", "torch", "paddle2"):  # built on first use, which needs the network
+        subprocess.run([ROOT / "benchmarks/python", environment], check=True, stdout=subprocess.DEVNULL)
+    for command in commands:
+        if command.split()[0] in scripts:
+            print(section := f"<!-- {command} -->\n{printed(command)}\n<!-- end -->", flush=True)
+            page = PAGE.read_text()
+            old = next(found for found in SECTION.finditer(page) if found[1] == command)
+            PAGE.write_text(page[: old.start()] + section + page[old.end() :])
 
 
 if __name__ == "__main__":
