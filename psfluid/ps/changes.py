@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from psfluid.ops.definition import instantiate
 from psfluid.ops.updates import Update
 from psfluid.passes.prune import needed
 from psfluid.passes.split import Split
+from psfluid.ps.snapshots import Snapshot
 from psfluid.tables.ledger import LEDGER, Ledger
 from psfluid.tables.slots import Slots
 
@@ -52,9 +54,13 @@ class Changes:
         }
         self._drops = {name.removesuffix(LEDGER): ledger.watch() for name, ledger in ledgers.items()}
         self._found: dict[tuple[str, ...], np.ndarray] = {}
+        self.snapshots: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()  # by table, while they are written
 
     def mark(self, pushed: Mapping[str, SelectedRows]) -> None:
-        """Note the rows of one update."""
+        """Note the rows of one update, before it is made."""
+        for table, snapshot in list(self.snapshots.items()):
+            for name in pushed.keys() & self._sources[table]:
+                snapshot.keep(pushed[name].rows)
         for name in self._marks.keys() & pushed.keys():
             if isinstance(marks := self._marks[name], Slots):
                 marks.place(pushed[name].rows)

@@ -7,10 +7,12 @@ trainers rest: all other state, and the rows that have changed since the base be
 import json
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from psfluid.ps.cuts import Rows
 from psfluid.ps.message import Message
 from psfluid.ps.protocol import VECTOR
 from psfluid.ps.shard import Shard
+from psfluid.ps.snapshots import Snapshot, can_snapshot
 from psfluid.ps.store.archive import LOCK, OWNER, prefix_of
 from psfluid.ps.store.checkpoint import has_room
 from psfluid.ps.store.chunks import ChunkWriter
@@ -49,6 +52,8 @@ class Saver:
 
     def __init__(self, shard: Shard, threaded: bool = True) -> None:
         self._shard, self._threaded = shard, threaded
+        # One thread for all saves: the allocator keeps what a thread frees, apart from what other threads do.
+        self._thread = ThreadPoolExecutor(1, "psfluid-saver")
         self._steps: Iterator[None] | None = None
         self._writing = threading.Lock()
         self._report: dict[str, Any] = {}
@@ -108,16 +113,21 @@ class Saver:
                 raise ValueError("a cut needs a base before it")
             ids = {name: changes.ids(name, self._owner(name)) for name in self._sources}
             ids |= {name: ids[name.removesuffix(LEDGER)] for name in shard.ledgers}
-            pieces = self._cut(ids)
+            later = {name: self._snapshot(name, ids[name]) for name in self._sources if can_snapshot(self._table(name))}
+            shard.changes.snapshots.update(later)
+            pieces = self._cut(ids, later.keys())
             size = sum(len(ids[n]) * self._row_bytes(n) if n in ids else shard.state[n].nbytes for n in shard.state)
             self._held = self._held or not has_room(size * shard.job.shape.servers)  # they may share this machine
             if not self._held:
                 # Tables' pieces are copies already. Each is freed as soon as it is written.
                 copies = [(name, ids, rows.copy() if ids is None else rows) for name, ids, rows in pieces][::-1]  # type: ignore[union-attr]
                 pieces = (copies.pop() for _ in range(len(copies)))
+            # The tables take turns, so that the copies of none pile up while another is written.
+            turns = chain.from_iterable(zip_longest(*starmap(self._drain, later.items())))
+            pieces = chain(pieces, filter(None, turns))
         self._steps = self._write(pieces, save)
         if self._threaded:
-            threading.Thread(target=self._finish, name="psfluid-saver", daemon=True).start()
+            self._thread.submit(self._finish)
 
     def _finish(self) -> None:
         while self.advance():
@@ -170,9 +180,16 @@ class Saver:
                 rows = self._table(name)[start:stop].copy()
             yield name, self._global(name, np.arange(start, stop)), rows
 
-    def _cut(self, changed: dict[str, np.ndarray]) -> Iterator[Piece]:
+    def _snapshot(self, name: str, ids: np.ndarray) -> Snapshot:
+        return Snapshot(partial(self._table, name), ids, self._shard.lock)
+
+    def _drain(self, name: str, snapshot: Snapshot) -> Iterator[Piece]:
+        is_sized = isinstance(self._table(name), np.ndarray)
+        return ((name, self._global(name, ids) if is_sized else ids, rows) for ids, rows in snapshot.pieces())
+
+    def _cut(self, changed: dict[str, np.ndarray], left_out: Collection[str]) -> Iterator[Piece]:
         shard = self._shard
-        for name in [*shard.state, *shard.ledgers]:
+        for name in (name for name in [*shard.state, *shard.ledgers] if name not in left_out):
             if name in changed:
                 for start, stop in spans(len(changed[name]), self._row_bytes(name)):
                     yield from self._patch(name, changed[name][start:stop])
@@ -183,9 +200,6 @@ class Saver:
 
     def _patch(self, name: str, ids: np.ndarray) -> Iterator[Piece]:
         table = self._table(name)
-        if isinstance(table, np.ndarray):
-            yield name, self._global(name, ids), np.asarray(self._shard.read(name, ids))
-            return
         there = table.store.find(ids) >= 0 if isinstance(table, HashTable) else table.read(ids)[:, 1] >= 0
         if there.any():
             yield name, ids[there], table.read(ids[there])

@@ -99,6 +99,27 @@ def test_a_base_that_is_written_between_steps_gives_the_state_of_the_next_cut(
     )
 
 
+@pytest.mark.parametrize("height", [400, None])
+@pytest.mark.parametrize("pieces_a_step", [0, 2])
+def test_a_cut_that_is_written_between_steps_has_the_rows_of_its_own_step(
+    tmp_path, monkeypatch, cores, height, pieces_a_step
+):
+    loss, overlaps = counting_loss(height), []
+    monkeypatch.setattr(table, "CHUNK_BYTES", 400)
+    monkeypatch.setattr("psfluid.ps.store.archive.KEEP", 100)
+
+    def write_a_little(_):
+        overlaps.extend(len(core.shard.changes.snapshots) > 0 for core in cores)
+        for core in cores * pieces_a_step:
+            core.saver.advance()
+
+    options = {"local": True, "pservers": 2, "trainers": 1}
+    run(loss, distinct_ids(15), checkpoint_dir=tmp_path, checkpoint_steps=5, progress=write_a_little, **options)
+    assert sum(overlaps) > 5 and not any(core.shard.changes.snapshots for core in cores)
+    for step in 5, 10, 15:
+        np.testing.assert_equal(loaded(loss, tmp_path, step)[0], run(loss, distinct_ids(step), **options)[1])
+
+
 @pytest.mark.parametrize("on_ray", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_rows_and_their_optimizer_state_are_of_one_moment_in_async_mode(tmp_path, monkeypatch, on_ray):
     loss = counting_loss(None)

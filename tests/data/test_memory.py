@@ -34,6 +34,21 @@ def test_cells_mean_their_text(form, repeats, cells, texts, other):
 
 
 @pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Categorical(["x", None]),
+        pd.array([7, None], "Int64"),
+        pd.array([True, None], "boolean"),
+        pd.array(["x", None], "string[python]"),
+        pd.to_datetime(["2020-01-01", None]).tz_localize("UTC"),
+    ],
+)
+def test_a_frames_own_types_are_read_as_arrow_reads_them(cells):
+    frame = pd.DataFrame({"n": [1.5, 2], "c": cells})[::-1]
+    np.testing.assert_equal(ENCODING.encode(frame), ENCODING.encode(pa.table(frame)))
+
+
+@pytest.mark.parametrize(
     ("data", "message"),
     [
         ({"n": [1], "c": "a"}, "c must be a list with a cell for each row"),

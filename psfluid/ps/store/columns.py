@@ -1,6 +1,6 @@
 """The bytes of a chunk: an uncompressed Arrow IPC file with one record batch, which maps without a copy."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,10 +13,16 @@ def encode(columns: dict[str, np.ndarray]) -> "pa.Buffer":
     import pyarrow as pa
 
     batch = pa.RecordBatch.from_arrays([_column(array) for array in columns.values()], names=list(columns))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()
+
+    def written(sink: Any) -> Any:
+        with pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink
+
+    # Arrow's own buffer would grow by doubling, in a pool that keeps what is freed.
+    file = pa.allocate_buffer(written(pa.MockOutputStream()).size(), pa.system_memory_pool())
+    written(pa.FixedSizeBufferWriter(file))
+    return file
 
 
 def decode(data: "pa.Buffer", name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

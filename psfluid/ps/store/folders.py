@@ -90,6 +90,7 @@ class Disk:
         file = self.root / path
         file.parent.mkdir(exist_ok=True)
         write_durably(file, data)
+        _uncache(file)
         sync_directory(file.parent)
 
     def publish(self, path: str, data: bytes) -> None:
@@ -169,6 +170,12 @@ def write_durably(path: Path, data: bytes | memoryview) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _uncache(path: Path) -> None:
+    """Free a written file's pages for the next one. Filling fresh pages costs several times as much."""
+    with suppress(AttributeError, OSError), path.open("rb") as file:  # it is Linux's, and only an optimization
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync_directory(path: Path) -> None:
