@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from psfluid.ps.store.checkpoint import filled, has_room
 from psfluid.tables.ledger import LEDGER
 from psfluid.tables.table import Bookkeeping, Table, spans
 
+_SHARED_BYTES, _MOST_TENSORS = 1 << 20, 256
+
 
 def load(client: Client, values: Mapping[str, Any]) -> None:
     """Give the servers these starting values."""
@@ -32,9 +34,27 @@ def load(client: Client, values: Mapping[str, Any]) -> None:
         if isinstance(cut, Rows):
             for ids, rows in _chunks(value):
                 client.ask("load", {name: SelectedRows(ids, rows, cut.height)})
-        else:
-            whole = filled(value, None) if isinstance(value, Table) else to_host(plain(value))
-            client.ask("load", {name: whole})
+    for names in _in_messages(client, (name for name in values if not isinstance(client.job.cuts[name], Rows))):
+        client.ask("load", {name: _whole(values[name]) for name in names})
+
+
+def _whole(value: Any) -> np.ndarray:
+    return filled(value, None) if isinstance(value, Table) else to_host(plain(value))
+
+
+def _in_messages(client: Client, names: Iterable[str]) -> Iterator[list[str]]:
+    """The names of dense tensors, in groups: the small ones share a round trip."""
+    group: list[str] = []
+    room = 0
+    for name in names:
+        size = (client.job.types[name].size or 0) * client.job.types[name].dtype.itemsize
+        if group and (size > room or len(group) == _MOST_TENSORS):
+            yield group
+            group = []
+        room = (room if group else _SHARED_BYTES) - size
+        group.append(name)
+    if group:
+        yield group
 
 
 def _chunks(value: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -48,9 +68,10 @@ def collect(client: Client) -> dict[str, Any]:
     """All of the servers' state. Tables that the caller has no room for are memory-mapped from a temporary folder."""
     split = client.job.split
     tables = {name: RemoteTable(client, name) for name in split.state if name in split.by_row}
-    values: dict[str, Any] = {
-        name: client.ask("dump", numbers={name: -1}).value(name).copy() for name in split.state if name not in tables
-    }
+    values: dict[str, Any] = {}
+    for names in _in_messages(client, (name for name in split.state if name not in tables)):
+        answer = client.ask("dump", numbers=dict.fromkeys(names, -1))
+        values |= {name: answer.value(name).copy() for name in names}
     replies = client.ask("status").replies
     booked = {key: number for key, number in replies[0].numbers.items() if LEDGER + NUMBER in key}
     numbers = {name: found for name in tables if (found := under(name + LEDGER + NUMBER, booked))}

@@ -141,14 +141,14 @@ class Shard:
             ops = [op for op in ops if op not in norms]
         return [*stages, self._stage(ops, writes, types, donated=writes)]
 
-    def _first_norms(self, ops: list[OpDesc]) -> list[OpDesc]:
+    def _first_norms(self, ops: list[OpDesc]) -> dict[OpDesc, None]:
         """The norms that depend on no other."""
-        norms = [op for op in ops if is_norm(self.job.split.server, op)]
+        norms = dict.fromkeys(op for op in ops if is_norm(self.job.split.server, op))
         later = {name for op in norms for name in op.writes}
         for op in ops:
             if not later.isdisjoint(op.reads):
                 later.update(op.writes)
-                norms = [norm for norm in norms if norm is not op]
+                norms.pop(op, None)
         return norms
 
     def _stage(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from psfluid.ps import store
+from psfluid.ps.store.folders import let_go
 from psfluid.ps.store.manifest import MANIFEST
 from psfluid.tables.table import Table
 
@@ -47,10 +48,9 @@ class Draft:
     @contextmanager
     def file(self, path: Path) -> Iterator[BinaryIO]:
         """Write the file that will be at `path`."""
-        with self._stage(path).open("wb") as file:
+        with (staged := self._stage(path)).open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+        let_go(staged)  # the disk works on it while the next is written
 
     def table(self, path: Path, name: str, table: Table) -> None:
         """Write the hash table that will be in the folder `path`."""
@@ -58,7 +58,8 @@ class Draft:
 
     def publish(self) -> None:
         """Move everything to its place. If one move fails, those before it are undone."""
-        for path in self._moves:
+        for path, new in self._moves.items():
+            _sync(new)
             path.parent.mkdir(parents=True, exist_ok=True)
         try:
             for path, new in self._moves.items():
@@ -79,6 +80,12 @@ class Draft:
         if path.is_dir() and not is_table(path):
             raise IsADirectoryError(f"cannot save {path}: a folder is in the way")
         return self._moves.setdefault(path, self._staging / str(len(self._moves)))
+
+
+def _sync(path: Path) -> None:
+    if path.is_file():  # a table's folder has been seen to
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def _set_aside(path: Path, backup: Path) -> None:

@@ -90,7 +90,7 @@ class Disk:
         file = self.root / path
         file.parent.mkdir(exist_ok=True)
         write_durably(file, data)
-        _uncache(file)
+        let_go(file)  # filling fresh pages of the cache costs several times as much as reusing these
         sync_directory(file.parent)
 
     def publish(self, path: str, data: bytes) -> None:
@@ -172,8 +172,8 @@ def write_durably(path: Path, data: bytes | memoryview) -> None:
         os.fsync(file.fileno())
 
 
-def _uncache(path: Path) -> None:
-    """Free a written file's pages for the next one. Filling fresh pages costs several times as much."""
+def let_go(path: Path) -> None:
+    """Have the system start to write a file's pages out, and free those that it has written."""
     with suppress(AttributeError, OSError), path.open("rb") as file:  # it is Linux's, and only an optimization
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
