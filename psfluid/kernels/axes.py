@@ -5,13 +5,14 @@ over a view with three axes: those before, those that are worked along, and thos
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels.device import on_host
 from psfluid.kernels.index import frozen
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import compiled, inlined
 
 _LONG = 64  # from this length NumPy's vector instructions, or its sort, win
 
@@ -50,31 +51,46 @@ def _extreme(x: np.ndarray, largest: bool) -> np.ndarray:
 
 def extreme_index(x: Array, axis: int, largest: bool = True) -> Array:
     """`x.argmax(axis, keepdims=True)`, or `argmin`."""
-    if _compilable(x) and (folded := _folded(x, axis, axis)).shape[1] < _LONG:
+    if _compilable(x) and ((folded := _folded(x, axis, axis)).shape[1] < _LONG or folded.shape[2] > 1):
         return _extreme_index(folded, largest).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
     return x.argmax(axis, keepdims=True) if largest else x.argmin(axis, keepdims=True)
+
+
+@inlined
+def _beats(value: Any, best: Any, largest: bool) -> Any:
+    return (best == best) & ~(value <= best if largest else value >= best)
 
 
 @compiled
 def _extreme_index(x: np.ndarray, largest: bool) -> np.ndarray:
     before, length, after = x.shape
-    out, best = np.zeros((before, after), np.int64), _extreme(x, largest)
+    out, bests = np.zeros((before, after), np.int64), np.empty(after, x.dtype)
     for i in range(before):
+        if after == 1:
+            best, found, unordered = x[i, 0, 0], 0, False
+            for j in range(length):  # with no branch to mispredict
+                value = x[i, j, 0]
+                found = max(found, j * (value > best if largest else value < best))
+                best = max(best, value) if largest else min(best, value)
+                unordered |= value != value
+            out[i, 0] = found
+            if not unordered:
+                continue
         for k in range(after):
-            found, target = 0, best[i, k]
-            for j in range(length - 1, -1, -1):  # to the end, since a branch that stops early is mispredicted
-                value = x[i, np.uint64(j), k]
-                found = j if (value == target) | (value != value) else found
-            out[i, k] = found
+            out[i, k], bests[k] = 0, x[i, 0, k]
+        for j in range(length):
+            for k in range(after):
+                value, best, found = x[i, j, k], bests[k], out[i, k]
+                wins = _beats(value, best, largest)
+                bests[k], out[i, k] = value if wins else best, j if wins else found
     return out
 
 
 def multiplied(x: Array, axes: tuple[int, ...]) -> Array:
     """`x.prod(axes, keepdims=True)` in the dtype of `x`. `axes` ascend, and count from the front."""
     if _compilable(x) and axes[-1] - axes[0] == len(axes) - 1:
-        return _multiplied(_folded(x, axes[0], axes[-1])).reshape(
-            [1 if i in axes else n for i, n in enumerate(x.shape)]
-        )
+        kept = [1 if i in axes else n for i, n in enumerate(x.shape)]
+        return _multiplied(_folded(x, axes[0], axes[-1])).reshape(kept)
     return x.prod(axes, x.dtype, keepdims=True)
 
 

@@ -3,16 +3,19 @@
 An `exclusive` mean leaves the padding out of its count. Of equal maxima, the first gets the gradient.
 """
 
-from typing import Any
-
 import numpy as np
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.axes import extreme_index
 from psfluid.kernels.device import filled, to_device
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled, inlined
 from psfluid.kernels.segments import compilable
+from psfluid.kernels.sums import is_finite
 from psfluid.kernels.windows import Axis, Windows
+
+_ABSENT = 1 << 30
+"""A bit that puts a pixel's 32-bit number after all others. Setting it takes no branch, which would be mispredicted."""
 
 
 def pooled(x: Array, down: Axis, across: Axis, largest: bool, exclusive: bool) -> Array:
@@ -20,10 +23,10 @@ def pooled(x: Array, down: Axis, across: Axis, largest: bool, exclusive: bool) -
     if down.is_whole and across.is_whole:
         area = down.length * across.length
         return x.reshape(-1)[_plane_peaks(x)] if largest else np.einsum("nchw->nc", x)[..., None, None] / area
-    if compilable(x):
+    if _loops_take(x, largest):
         out = np.empty((*x.shape[:2], down.places, across.places), x.dtype)
         if largest:
-            _maxima(frozen(x), down.bounds, across.bounds, down.window * across.window, out)
+            _maxima(frozen(x), down.bounds, across.bounds, out)
         else:
             _means(frozen(x), down.bounds, across.bounds, 0 if exclusive else down.window * across.window, out)
         return out
@@ -42,7 +45,7 @@ def unpooled(x: Array, down: Axis, across: Axis, maxima: Array | None, exclusive
         d_x = np.zeros(x.size, x.dtype, like=x)
         d_x[_plane_peaks(x)] = d_out
         return d_x.reshape(x.shape)
-    if compilable(x):
+    if _loops_take(x, maxima is not None):
         d_x = np.zeros(x.shape, x.dtype)
         if maxima is None:
             _share(frozen(d_out), down.bounds, across.bounds, 0 if exclusive else down.window * across.window, d_x)
@@ -62,67 +65,87 @@ def unpooled(x: Array, down: Axis, across: Axis, maxima: Array | None, exclusive
     return windows.cropped(d_x)
 
 
+def _loops_take(x: Array, largest: bool) -> bool:
+    return compilable(x) and (not largest or (x.shape[2] * x.shape[3] < _ABSENT and is_finite(x)))
+
+
+# The loops below reduce a window's rows to one line first, which vectorizes, and only then go across that line.
+
+
 @inlined
-def _window(down: np.ndarray, across: np.ndarray, i: int, j: int) -> tuple:
-    """Top, bottom, left, right and area, without the padding."""
-    top, bottom, left, right = down[i, 0], down[i, 1], across[j, 0], across[j, 1]
-    return top, bottom, left, right, np.int64((bottom - top) * (right - left))
+def _column_maxima(x: np.ndarray, n: int, c: int, top: int, bottom: int, line: np.ndarray) -> None:
+    line[:] = np.finfo(x.dtype).min
+    for row in range(top, bottom):
+        for k in range(len(line)):
+            line[k] = np.maximum(line[k], x[n, c, row, k])  # `max` would be compiled to a masked store, which is slow
 
 
 @compiled
-def _maxima(x: np.ndarray, down: np.ndarray, across: np.ndarray, area: int, out: np.ndarray) -> None:
-    padding, nothing = np.finfo(x.dtype).min, x.dtype.type(-np.inf)
+def _maxima(x: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
+    lowest, line = np.finfo(x.dtype).min, np.empty(x.shape[3], x.dtype)
     for n, c, i in np.ndindex(out.shape[:3]):
+        _column_maxima(x, n, c, down[i, 0], down[i, 1], line)
         for j in range(len(across)):
-            top, bottom, left, right, count = _window(down, across, i, j)
-            best, unordered = padding if count < area else nothing, False
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    value = x[n, c, row, column]
-                    best = value if value > best else best
-                    unordered |= value != value
-            out[n, c, i, j] = np.nan if unordered else best
+            best = lowest
+            for k in range(across[j, 0], across[j, 1]):
+                best = max(best, line[k])
+            out[n, c, i, j] = best
 
 
 @compiled
 def _route(
     x: np.ndarray, maxima: np.ndarray, d_out: np.ndarray, down: np.ndarray, across: np.ndarray, d_x: np.ndarray
 ) -> None:
-    pixels, d_pixels, (_, channels, height, width) = x.reshape(-1), d_x.reshape(-1), x.shape
+    _, channels, height, width = x.shape
+    d_pixels = d_x.reshape(-1)
+    line, peaks = np.empty(width, x.dtype), np.empty(width, np.int32)  # each column's maximum, and where it first is
     for n, c, i in np.ndindex(d_out.shape[:3]):
-        plane = np.uint64((n * channels + c) * height)
+        _column_maxima(x, n, c, down[i, 0], down[i, 1], line)
+        peaks[:] = _ABSENT
+        for row in range(down[i, 0], down[i, 1]):
+            start = np.int64(row) * width
+            for k in range(width):
+                peaks[k] = min(peaks[k], np.int32((start + k) | _ABSENT * (x[n, c, row, k] != line[k])))
         for j in range(len(across)):
-            top, bottom, left, right, _ = _window(down, across, i, j)
-            absent: Any = np.uint64(x.size)
-            first = absent
-            for row in range(plane + top, plane + bottom):
-                for at in range(row * np.uint64(width) + left, row * np.uint64(width) + right):
-                    first = min(first, at if pixels[at] == maxima[n, c, i, j] else absent)  # no branch to mispredict
-            if first != absent:
-                d_pixels[first] += d_out[n, c, i, j]
+            first, wanted = np.int32(_ABSENT), maxima[n, c, i, j]
+            for k in range(across[j, 0], across[j, 1]):
+                first = min(first, np.int32(peaks[k] | np.int32(_ABSENT * (line[k] != wanted))))
+            if first < _ABSENT:
+                d_pixels[np.uint64((n * channels + c) * height * width + first)] += d_out[n, c, i, j]
+
+
+@inlined
+def _count(down: np.ndarray, across: np.ndarray, i: int, j: int) -> int:
+    return max(int(np.int64((down[i, 1] - down[i, 0]) * (across[j, 1] - across[j, 0]))), 1)
 
 
 @compiled
 def _means(x: np.ndarray, down: np.ndarray, across: np.ndarray, divisor: int, out: np.ndarray) -> None:
+    line = np.empty(x.shape[3], x.dtype)
     for n, c, i in np.ndindex(out.shape[:3]):
+        line[:] = 0
+        for row in range(down[i, 0], down[i, 1]):
+            for k in range(len(line)):
+                line[k] += x[n, c, row, k]
         for j in range(len(across)):
-            top, bottom, left, right, count = _window(down, across, i, j)
             total = x.dtype.type(0)
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    total += x[n, c, row, column]
-            out[n, c, i, j] = total / x.dtype.type(divisor or max(count, 1))
+            for k in range(across[j, 0], across[j, 1]):
+                total += line[k]
+            out[n, c, i, j] = total / x.dtype.type(divisor or _count(down, across, i, j))
 
 
 @compiled
 def _share(d_out: np.ndarray, down: np.ndarray, across: np.ndarray, divisor: int, d_x: np.ndarray) -> None:
+    line = np.empty(d_x.shape[3], d_x.dtype)
     for n, c, i in np.ndindex(d_out.shape[:3]):
+        line[:] = 0
         for j in range(len(across)):
-            top, bottom, left, right, count = _window(down, across, i, j)
-            share = d_out[n, c, i, j] / d_x.dtype.type(divisor or max(count, 1))
-            for row in range(top, bottom):
-                for column in range(left, right):
-                    d_x[n, c, row, column] += share
+            share = d_out[n, c, i, j] / d_x.dtype.type(divisor or _count(down, across, i, j))
+            for k in range(across[j, 0], across[j, 1]):
+                line[k] += share
+        for row in range(down[i, 0], down[i, 1]):
+            for k in range(len(line)):
+                d_x[n, c, row, k] += line[k]
 
 
 def _counts(windows: Windows, exclusive: bool, like: Array) -> Array | int:
@@ -135,7 +158,9 @@ def _counts(windows: Windows, exclusive: bool, like: Array) -> Array | int:
 def _plane_peaks(x: Array) -> Array:
     """The flat index of each plane's first maximum."""
     area = x.shape[2] * x.shape[3]
-    return (x.reshape(-1, area).argmax(1) + np.arange(0, x.size, area, like=x)).reshape(*x.shape[:2], 1, 1)
+    return (extreme_index(x.reshape(-1, area), 1)[:, 0] + np.arange(0, x.size, area, like=x)).reshape(
+        *x.shape[:2], 1, 1
+    )
 
 
 def _window_peaks(padded: Array, maxima: Array, windows: Windows) -> Array:

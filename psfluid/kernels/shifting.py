@@ -16,7 +16,7 @@ from psfluid.kernels.jit import compiled, inlined
 from psfluid.kernels.panels import TILE_ROWS, tile, tile_width
 from psfluid.kernels.schedule import threads_for
 from psfluid.kernels.threads import in_parallel
-from psfluid.kernels.windows import Axis
+from psfluid.kernels.windows import Axis, grid
 
 SPAN = 768
 """About how many positions are worked on at a time: enough to repay a pass over the filters, and they stay in cache."""
@@ -48,10 +48,6 @@ class _Line:
         self.pitch = int(max(pixels - min(self.shifts[0], 0), axis.places + max(self.shifts[-1], 0)))
 
 
-def _grid(down: np.ndarray, pitch: int, across: np.ndarray) -> np.ndarray:
-    return np.add.outer(down * pitch, across).reshape(-1)
-
-
 class Shifting:
     """The three products of `convolution.Convolution`, for one shape of images and filters."""
 
@@ -62,21 +58,21 @@ class Shifting:
         channels, pitch, phases = inputs * groups, rows.pitch * columns.pitch, rows.phases * columns.phases
         images = max(SPAN // pitch, 1)
         length = (-(-images * pitch // lanes) | 1) * lanes  # odd, so that channels fall in different cache sets
-        shifts = _grid(rows.shifts, columns.pitch, columns.shifts)
-        tap_phases = _grid(rows.tap_phases, columns.phases, columns.tap_phases)
+        shifts = grid(rows.shifts, columns.shifts, columns.pitch)
+        tap_phases = grid(rows.tap_phases, columns.tap_phases, columns.phases)
         shared = length, int(abs(shifts).max()), images, pitch, lanes
 
-        pixels = _grid(rows.positions, columns.pitch, columns.positions)
-        pixels += _grid(rows.pixel_phases, columns.phases, columns.pixel_phases) * channels * length
-        places = _grid(np.arange(down.places), columns.pitch, np.arange(across.places))
+        pixels = grid(rows.positions, columns.positions, columns.pitch)
+        pixels += grid(rows.pixel_phases, columns.pixel_phases, columns.phases) * channels * length
+        places = grid(np.arange(down.places), np.arange(across.places), columns.pitch)
         self.image_sheet = Sheet(pixels.astype(np.uint64), phases, channels, *shared)
         self.response_sheet = Sheet(places.astype(np.uint64), 1, filters, *shared)
 
         # For each column of a matrix of weights, where it reads; and the columns that each phase of the result sums.
-        self.reads = _grid(np.arange(inputs), length, tap_phases * channels * length + shifts)
+        self.reads = grid(np.arange(inputs), tap_phases * channels * length + shifts, length)
         self.bounds = np.array([0, len(self.reads)])
         self.by_phase = np.argsort(tap_phases, kind="stable")
-        self.back_reads = _grid(-shifts[self.by_phase], 1, np.arange(filters // groups) * length)
+        self.back_reads = grid(-shifts[self.by_phase], np.arange(filters // groups) * length, 1)
         self.back_bounds = np.searchsorted(tap_phases[self.by_phase], np.arange(phases + 1)) * (filters // groups)
 
     def responses(self, images: np.ndarray, filters: np.ndarray) -> np.ndarray:
@@ -114,9 +110,6 @@ class Shifting:
 
         in_parallel(run, count)
         return results
-
-
-shifting = functools.lru_cache(maxsize=64)(Shifting)
 
 
 @compiled

@@ -101,6 +101,12 @@ def _erf(x: Any) -> Any:
     return _tanh(x * _polynomial(_ERF, x * x))
 
 
+@_inlined
+def _normal_cdf(x: Any) -> Any:
+    square = _clamped(x * x * f32(0.5), 0, 16)
+    return _sigmoid(x * f32(math.sqrt(2)) * _polynomial(_ERF, square))  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+
+
 def _function(scalar: Callable[[Any], Any], general: Callable[..., Array]) -> Callable[..., Array]:
     """`f(x, out=None)`, which is `scalar` for float32 on the host, and `general` otherwise. `out` may be `x`."""
 
@@ -140,6 +146,10 @@ def _general_erf(x: Array, out: Array | None) -> Array:
     return np.positive(to_device(host.astype(x.dtype), x), out=out)
 
 
+def _general_normal_cdf(x: Array, out: Array | None) -> Array:
+    return np.add(erf(x * math.sqrt(0.5)) * 0.5, 0.5, out=out)
+
+
 @compiled
 def _each_exact_erf(flat: np.ndarray) -> None:
     for i in range(len(flat)):
@@ -154,3 +164,5 @@ sigmoid = _function(_sigmoid, _general_sigmoid)
 """1 / (1 + exp(-x)), accurate in both tails."""
 softplus = _function(_softplus, _general_softplus)
 """log(1 + exp(x)), without overflow."""
+normal_cdf = _function(_normal_cdf, _general_normal_cdf)
+"""The chance that a standard normal number is below x."""

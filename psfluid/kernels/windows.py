@@ -47,6 +47,11 @@ class Axis:
         return [slice(start, start + (self.places - 1) * self.stride + 1, self.stride) for start in starts]
 
 
+def grid(down: np.ndarray, across: np.ndarray, pitch: int) -> np.ndarray:
+    """The index of each pair of a row and a column, where rows are `pitch` apart."""
+    return np.add.outer(down * pitch, across).reshape(-1)
+
+
 class Windows:
     """A window's places over the last two axes of an array."""
 

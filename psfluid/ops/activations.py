@@ -9,7 +9,7 @@ from psfluid.ir.tensors import Array
 from psfluid.ir.types import VarType
 from psfluid.kernels.axes import extreme
 from psfluid.kernels.device import on_host
-from psfluid.kernels.special import erf, exp, expm1, sigmoid, softplus, tanh
+from psfluid.kernels.special import exp, expm1, normal_cdf, sigmoid, softplus, tanh
 from psfluid.kernels.sums import summed
 from psfluid.kernels.update import update_all
 from psfluid.ops.builder import Builder, Var
@@ -257,7 +257,7 @@ class Gelu(Activation):
     def chance(self, x: Array) -> Array:
         if self.approximate:
             return sigmoid((x * x * _CUBIC + _LINEAR) * x)
-        return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+        return normal_cdf(x)
 
     def kernel(self, x: Array) -> Array:
         return self.chance(x) * x

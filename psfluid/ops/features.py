@@ -9,6 +9,7 @@ from psfluid.ir.types import VarType, fits, product
 from psfluid.kernels.channels import cosine_gradients, cosines
 from psfluid.kernels.device import to_device
 from psfluid.kernels.segments import gathered, owners
+from psfluid.kernels.sums import summed
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.linear import as_matrix
 from psfluid.ops.normalization import row_dots
@@ -72,7 +73,7 @@ class CosSim(Op):
 
     def backward(self, x: Array, y: Array, out: Array, d_out: Array) -> tuple[Array, Array]:
         d_x, d_y = cosine_gradients(*self.pairs(x, y), out[:, 0], d_out[:, 0])
-        return d_x.reshape(x.shape), (d_y if len(y) == len(x) else d_y.sum(1)).reshape(y.shape)
+        return d_x.reshape(x.shape), (d_y if len(y) == len(x) else summed(d_y, (1,))).reshape(y.shape)
 
 
 @operator("bilinear_tensor_product", ("X", "Y", "Weight", "Bias?"))

@@ -94,7 +94,7 @@ class Filtering(Sliding, Multilinear):
         return channels, [None if n is None else self.axis(i, n, filter.shape[2 + i] or 0) for i, n in enumerate(size)]
 
     def convolution(self, x: Array, filter: Array) -> Convolution:
-        return convolution(*_axes(self, x.shape[2:], filter.shape[2:]), filter, self.groups)
+        return convolution(*_axes(self, x.shape[2:], filter.shape[2:]), len(x), filter, self.groups)
 
 
 @operator("conv2d", ("Input", "Filter"))

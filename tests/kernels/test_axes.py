@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from psfluid.kernels.axes import descending_order, extreme, extreme_index, running_totals, top_indices
+from psfluid.kernels.axes import descending_order, extreme, extreme_index, multiplied, running_totals, top_indices
 from psfluid.kernels.sums import summed
 
 SHAPES = [(7,), (3, 1), (5, 9), (2, 70), (30, 11, 10), (0, 4)]
@@ -24,6 +24,8 @@ def test_reductions_agree_with_numpy(dtype):
     for x in arrays(dtype):
         for axes in (c for n in range(x.ndim) for c in itertools.combinations(range(x.ndim), n + 1)):
             np.testing.assert_array_equal(summed(x, axes), x.sum(axes, keepdims=True), strict=True)
+            if x.size < 100:  # so that it does not overflow
+                np.testing.assert_allclose(multiplied(x, axes), x.prod(axes, keepdims=True), rtol=1e-5, strict=True)
             if x.size:
                 np.testing.assert_array_equal(extreme(x, axes), x.max(axes, keepdims=True), strict=True)
                 np.testing.assert_array_equal(extreme(x, axes, False), x.min(axes, keepdims=True), strict=True)

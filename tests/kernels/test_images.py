@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 from psfluid.kernels import convolution, pooling, schedule
-from psfluid.kernels.convolution import Unfolding
+from psfluid.kernels.convolution import CompiledUnfolding, Unfolding
 from psfluid.kernels.shifting import Shifting
-from psfluid.kernels.windows import Axis, Windows
+from psfluid.kernels.windows import Axis
 
 
 def random_axis(rng, longest, dilations):
@@ -19,10 +20,10 @@ def random_axis(rng, longest, dilations):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_shifting_gives_the_products_of_unfolding(threads, monkeypatch):
+def test_the_hosts_convolutions_give_the_products_of_unfolding(threads, monkeypatch):
     monkeypatch.setattr(schedule, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(schedule, "thread_limit", lambda: threads)
-    monkeypatch.setattr(convolution, "CHUNK_BYTES", 0)  # so that both work in several chunks
+    monkeypatch.setattr(convolution, "CHUNK_SIZE", 0)  # so that all work in several chunks
     monkeypatch.setattr(convolution, "CHUNK_PLACES", 50)
     rng = np.random.default_rng(threads)
     for trial in range(150):
@@ -37,14 +38,12 @@ def test_shifting_gives_the_products_of_unfolding(threads, monkeypatch):
                 (batch, groups * outputs, down.places, across.places),
             ]
         )
-        ours = Shifting(down, across, filters.shape, groups, filters.dtype)
-        plain = Unfolding(Windows(down, across), filters.shape, groups)
-        for name, a, b in [
-            ("responses", images, filters),
-            ("images", responses, filters),
-            ("filters", images, responses),
-        ]:
-            np.testing.assert_array_equal(getattr(ours, name)(a, b), getattr(plain, name)(a, b), strict=True)
+        shapes = down, across, filters.shape, groups
+        plain = Unfolding(*shapes)
+        for ours in (Shifting(*shapes, filters.dtype), CompiledUnfolding(*shapes)):
+            assert_array_equal(ours.responses(images, filters), plain.responses(images, filters), strict=True)
+            assert_array_equal(ours.images(responses, filters), plain.images(responses, filters), strict=True)
+            assert_array_equal(ours.filters(images, responses), plain.filters(images, responses), strict=True)
 
 
 @pytest.mark.parametrize(("largest", "exclusive"), [(True, True), (False, True), (False, False)])
@@ -59,10 +58,10 @@ def test_pooling_loops_equal_whole_arrays(largest, exclusive, monkeypatch):
             out = pooling.pooled(x, *axes, largest, exclusive)
             results.append((out, pooling.unpooled(x, *axes, out if largest else None, exclusive, d_out)))
         for ours, plain in zip(*results, strict=True):
-            np.testing.assert_allclose(ours, plain, rtol=1e-5, strict=True)
+            assert_allclose(ours, plain, rtol=1e-5, strict=True)
 
 
 def test_the_maximum_of_a_window_with_a_nan_is_nan():
     x, axis = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4), Axis(4, 2, 2, 1, 0, 2)
     x[0, 0, 0, 1] = np.nan
-    np.testing.assert_array_equal(pooling.pooled(x, axis, axis, True, True)[0, 0], [[np.nan, 7], [13, 15]])
+    assert_array_equal(pooling.pooled(x, axis, axis, True, True)[0, 0], [[np.nan, 7], [13, 15]])

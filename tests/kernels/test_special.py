@@ -33,3 +33,11 @@ def test_a_function_writes_over_its_input_only_when_asked(name):
     for view in (x[:1], x[1:, :2], x[1:, 2:]):
         assert function(view, out=view) is view
     np.testing.assert_allclose(x, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_normal_distribution_is_within_a_few_roundings_of_one(dtype):
+    x = np.stack([SIZES, -SIZES]).astype(dtype)
+    want = np.vectorize(math.erfc)(x.astype("float64") * -math.sqrt(0.5)) / 2
+    np.testing.assert_allclose(special.normal_cdf(x), want, rtol=0, atol=2 * np.finfo(dtype).eps)
+    assert special.normal_cdf(np.array([-1e9], dtype)) == 0
