@@ -12,6 +12,8 @@ from psfluid.kernels.jit import inlined, numba, overload
 ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
 """A formula takes an activation as its index here."""
 IDENTITY, SIGMOID, TANH, RELU = range(4)
+USUAL_LSTM, USUAL_GRU = (SIGMOID, TANH, TANH), (SIGMOID, TANH, 0)
+"""The default `kinds`. A loop is given None for them, and so is compiled with them as constants, free of choices."""
 
 # Python's floats would make a compiled loop compute in float64.
 ZERO, HALF, ONE, SATURATED = map(np.float32, (0, 0.5, 1, 9))
@@ -63,17 +65,30 @@ def through(kind: int, out: Any, d_out: Any) -> Any:
 
 
 @formula
+def lstm_memory(kinds: Any, sums: Any, peepholes: Any, c_prev: Any) -> Any:
+    """The first half of `lstm_cell`: the candidate, the input and forget gates, and the cell."""
+    g = activate(kinds[2], sums[0])
+    i = activate(kinds[0], sums[1] + peepholes[0] * c_prev)
+    f = activate(kinds[0], sums[2] + peepholes[1] * c_prev)
+    return g, i, f, g * i + f * c_prev
+
+
+@formula
+def lstm_output(kinds: Any, total: Any, peephole: Any, c: Any) -> Any:
+    """The second half: the output gate and the hidden state."""
+    o = activate(kinds[0], total + peephole * c)
+    return o, o * activate(kinds[1], c)
+
+
+@formula
 def lstm_cell(kinds: Any, sums: Any, peepholes: Any, c_prev: Any) -> Any:
     """The gates (candidate, input, forget, output), the cell and the hidden state, from the gates' weighted sums.
 
     `kinds` are the activations of the gates, the cell and the candidate.
     """
-    g = activate(kinds[2], sums[0])
-    i = activate(kinds[0], sums[1] + peepholes[0] * c_prev)
-    f = activate(kinds[0], sums[2] + peepholes[1] * c_prev)
-    c = g * i + f * c_prev
-    o = activate(kinds[0], sums[3] + peepholes[2] * c)
-    return (g, i, f, o), c, o * activate(kinds[1], c)
+    g, i, f, c = lstm_memory(kinds, sums, peepholes, c_prev)
+    o, h = lstm_output(kinds, sums[3], peepholes[2], c)
+    return (g, i, f, o), c, h
 
 
 @formula

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import Array
-from psfluid.kernels.cells import ZERO, activate, gru_cell, gru_cell_gradient, parts, through
+from psfluid.kernels.cells import USUAL_GRU, ZERO, activate, gru_cell, gru_cell_gradient, parts, through
 from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.panels import as_panels, multiply, room_for_product
-from psfluid.kernels.schedule import Schedule, longer_than
+from psfluid.kernels.schedule import Schedule, longer_than, prefetch_whole_row
 from psfluid.kernels.segments import compilable
 
 
@@ -69,7 +69,8 @@ def gru(kinds: tuple, schedule: Schedule, gates: Array, weight: Array, h: Array)
     """Each row's state, starting from `h`. `gates` comes as the input plus the bias, and is left as the gates."""
     hidden, weights = np.empty((len(gates), len(weight)), gates.dtype, like=gates), matrices(weight)
     if compilable(gates):
-        schedule.run(_forward, weight.size, (h,), kinds, gates, *map(as_panels, weights), hidden)
+        unusual = None if kinds == USUAL_GRU else kinds
+        schedule.run(_forward, weight.size, (h,), unusual, gates, *map(as_panels, weights), hidden)
         return hidden
     rows, steps = schedule.steps(gates)
     ordered, states = gates[rows], [h]
@@ -86,8 +87,9 @@ def gru_gradient(
     """The gradient of the starting state, given each row's previous one. `gates` is left as the input's gradient."""
     d_h, weights = schedule.initial(None, weight), matrices(weight)
     if compilable(gates):
+        unusual = None if kinds == USUAL_GRU else kinds
         panels = (as_panels(matrix.T) for matrix in weights)
-        schedule.run(_backward, weight.size, (d_h,), kinds, gates, *panels, before, frozen(d_hidden))
+        schedule.run(_backward, weight.size, (d_h,), unusual, gates, *panels, before, frozen(d_hidden))
         return d_h
     rows, steps = schedule.steps(gates)
     kept, before, d_hidden, d_sums = gates[rows], before[rows], d_hidden[rows], np.zeros_like(gates)
@@ -104,12 +106,13 @@ def _forward(
     lengths: np.ndarray,
     stride: int,
     h: np.ndarray,
-    kinds: tuple,
+    unusual: tuple | None,
     gates: np.ndarray,
     gate_panels: np.ndarray,
     candidate_panels: np.ndarray,
     hidden: np.ndarray,
 ) -> None:
+    kinds = USUAL_GRU if unusual is None else unusual
     count, size = h.shape
     product, proposal = room_for_product(count, gate_panels), room_for_product(count, candidate_panels)
     reset, each = np.empty_like(h), gates.reshape(len(gates), 3, size)
@@ -118,6 +121,8 @@ def _forward(
         multiply(h, running, gate_panels, product)
         for s in range(running):
             row = np.uint64(first[s] + stride * time)
+            prefetch_whole_row(gates, np.int64(row) + stride)
+            prefetch_whole_row(hidden, np.int64(row) + stride)
             for j in range(2 * size):
                 gates[row, j] = activate(kinds[0], gates[row, j] + product[s, j])
             for j in range(size):
@@ -137,13 +142,14 @@ def _backward(
     lengths: np.ndarray,
     stride: int,
     d_h: np.ndarray,
-    kinds: tuple,
+    unusual: tuple | None,
     gates: np.ndarray,
     gate_panels: np.ndarray,
     candidate_panels: np.ndarray,
     before: np.ndarray,
     d_hidden: np.ndarray,
 ) -> None:
+    kinds = USUAL_GRU if unusual is None else unusual
     count, size = d_h.shape
     d_both, d_candidate = np.empty((count, 2 * size), d_h.dtype), np.empty_like(d_h)
     product, each = room_for_product(count, gate_panels), gates.reshape(len(gates), 3, size)
@@ -152,6 +158,9 @@ def _backward(
         running = longer_than(lengths, time)
         for s in range(running):
             row = np.uint64(first[s] + stride * time)
+            prefetch_whole_row(gates, np.int64(row) - stride)
+            prefetch_whole_row(before, np.int64(row) - stride)
+            prefetch_whole_row(d_hidden, np.int64(row) - stride)
             for j in range(size):
                 d_each[s, 0, j], d_candidate[s, j], d_h[s, j] = gru_cell_gradient(
                     kinds, each[row, 0, j], each[row, 2, j], before[row, j], d_h[s, j] + d_hidden[row, j], ZERO, ZERO

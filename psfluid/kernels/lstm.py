@@ -7,12 +7,12 @@ schedule's order.
 import numpy as np
 
 from psfluid.ir.tensors import Array
-from psfluid.kernels.cells import lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.cells import USUAL_LSTM, lstm_cell, lstm_cell_gradient, lstm_memory, lstm_output, parts
 from psfluid.kernels.cuda_fusion import at_once
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.panels import as_panels, multiply, room_for_product
-from psfluid.kernels.schedule import Schedule, longer_than
+from psfluid.kernels.schedule import Schedule, longer_than, prefetch_whole_row
 from psfluid.kernels.segments import compilable
 
 
@@ -22,7 +22,8 @@ def lstm(
     """Each row's hidden state and cell, starting from `h` and `c`. `gates` comes as the input and becomes the gates."""
     hidden, cell = (np.empty((len(gates), len(weight)), gates.dtype, like=gates) for _ in range(2))
     if compilable(gates):
-        schedule.run(_forward, weight.size, (h, c), kinds, gates, as_panels(weight), bias, hidden, cell)
+        unusual = None if kinds == USUAL_LSTM else kinds
+        schedule.run(_forward, weight.size, (h, c), unusual, gates, as_panels(weight), bias, hidden, cell)
         return hidden, cell
     rows, steps = schedule.steps(gates)
     inputs, made = gates[rows], []
@@ -54,8 +55,9 @@ def lstm_gradient(
     """The gradients of the starting states. `gates` is left as the gradient of the input."""
     d_h, d_c = np.zeros_like(c0), np.zeros_like(c0)
     if compilable(gates):
+        unusual = None if kinds == USUAL_LSTM else kinds
         per_row = map(frozen, (cell, d_hidden, cell[:0] if d_cell is None else d_cell))
-        schedule.run(_backward, weight.size, (c0, d_h, d_c), kinds, gates, as_panels(weight.T), bias, *per_row)
+        schedule.run(_backward, weight.size, (c0, d_h, d_c), unusual, gates, as_panels(weight.T), bias, *per_row)
         return d_h, d_c
     rows, steps = schedule.steps(gates)
     kept, cell, d_hidden, d_cell = gates[rows], cell[rows], d_hidden[rows], None if d_cell is None else d_cell[rows]
@@ -88,6 +90,25 @@ def _step_gradient(
     return np.concatenate(each, 1), d_prev
 
 
+def peephole_gradients(d_sums: Array, before: Array, cell: Array) -> Array:
+    """`[1, 3D]`: the input and forget gates see the cell from `before` each step, and the output gate the new one."""
+    if compilable(d_sums):
+        return _peephole_gradients(d_sums.reshape(len(cell), 4, cell.shape[1]), before, frozen(cell)).reshape(1, -1)
+    seen = np.concatenate([before, before, cell], 1)
+    return (d_sums[:, cell.shape[1] :] * seen).sum(0, keepdims=True)
+
+
+@compiled
+def _peephole_gradients(d_sums: np.ndarray, before: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    totals = np.zeros((3, cell.shape[1]), cell.dtype)
+    for row in range(len(cell)):
+        for j in range(cell.shape[1]):
+            totals[0, j] += d_sums[row, 1, j] * before[row, j]
+            totals[1, j] += d_sums[row, 2, j] * before[row, j]
+            totals[2, j] += d_sums[row, 3, j] * cell[row, j]
+    return totals
+
+
 @compiled
 def _forward(
     first: np.ndarray,
@@ -95,13 +116,14 @@ def _forward(
     stride: int,
     h: np.ndarray,
     c: np.ndarray,
-    kinds: tuple,
+    unusual: tuple | None,
     gates: np.ndarray,
     panels: np.ndarray,
     bias: np.ndarray,
     hidden: np.ndarray,
     cell: np.ndarray,
 ) -> None:
+    kinds = USUAL_LSTM if unusual is None else unusual
     size, offsets, product = h.shape[1], bias.reshape(-1), room_for_product(len(h), panels)
     sums, out = np.empty((4, size), h.dtype), gates.reshape(len(gates), 4, size)
     flat_sums = sums.reshape(-1)
@@ -110,12 +132,16 @@ def _forward(
         multiply(h, running, panels, product)
         for s in range(running):
             row = np.uint64(first[s] + stride * time)
+            prefetch_whole_row(gates, np.int64(row) + stride)
+            prefetch_whole_row(hidden, np.int64(row) + stride)
+            prefetch_whole_row(cell, np.int64(row) + stride)
             for j in range(4 * size):
                 flat_sums[j] = gates[row, j] + product[s, j] + offsets[j]
+            for j in range(size):  # in two loops, since the processor overlaps only short turns of one
+                each, peepholes = (sums[0, j], sums[1, j], sums[2, j]), (bias[4, j], bias[5, j])
+                out[row, 0, j], out[row, 1, j], out[row, 2, j], c[s, j] = lstm_memory(kinds, each, peepholes, c[s, j])
             for j in range(size):
-                each, peepholes = (sums[0, j], sums[1, j], sums[2, j], sums[3, j]), (bias[4, j], bias[5, j], bias[6, j])
-                each, c[s, j], h[s, j] = lstm_cell(kinds, each, peepholes, c[s, j])
-                out[row, 0, j], out[row, 1, j], out[row, 2, j], out[row, 3, j] = each
+                out[row, 3, j], h[s, j] = lstm_output(kinds, sums[3, j], bias[6, j], c[s, j])
             for j in range(size):
                 hidden[row, j], cell[row, j] = h[s, j], c[s, j]
 
@@ -128,7 +154,7 @@ def _backward(
     c0: np.ndarray,
     d_h0: np.ndarray,
     d_c: np.ndarray,
-    kinds: tuple,
+    unusual: tuple | None,
     gates: np.ndarray,
     panels: np.ndarray,
     bias: np.ndarray,
@@ -136,6 +162,7 @@ def _backward(
     d_hidden: np.ndarray,
     d_cell: np.ndarray,
 ) -> None:
+    kinds = USUAL_LSTM if unusual is None else unusual
     count, size = c0.shape
     d_h, d_sums, c_prev = (
         room_for_product(count, panels),
@@ -147,6 +174,9 @@ def _backward(
         running = longer_than(lengths, time)
         for s in range(running):
             row, previous = np.uint64(first[s] + stride * time), np.uint64(first[s] + stride * (time - 1))
+            prefetch_whole_row(gates, np.int64(previous))
+            prefetch_whole_row(d_hidden, np.int64(previous))
+            prefetch_whole_row(cell, np.int64(previous) - stride)
             for j in range(size if len(d_cell) else 0):
                 d_c[s, j] += d_cell[row, j]
             for j in range(size):

@@ -54,9 +54,12 @@ def room_for_product(rows: int, panels: np.ndarray) -> np.ndarray:
 def multiply(x: np.ndarray, rows: int, panels: np.ndarray, out: np.ndarray) -> None:
     """`out[:rows] = x[:rows] @ matrix`. A row's result does not depend on the other rows, even in rounding."""
     count, depth, lanes = panels.shape
+    tiles = -(-rows // TILE_ROWS)
+    least, taller = divmod(rows, max(tiles, 1))  # evenly, since a tile of one or two rows waits on its own sums
     for panel in range(count):
-        for row in range(0, rows, TILE_ROWS):
-            tile(out, x, panels, None, row, min(rows - row, TILE_ROWS), panel * lanes, panel * depth * lanes, 0, depth)
+        for i in range(tiles):
+            row, height = i * least + min(i, taller), least + (i < taller)
+            tile(out, x, panels, None, row, height, panel * lanes, panel * depth * lanes, 0, depth)
 
 
 def _generate_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, offsets_of
 from psfluid.kernels.device import to_device
-from psfluid.kernels.jit import compiled
+from psfluid.kernels.jit import compiled, inlined, prefetch
 from psfluid.kernels.segments import gathered, inverse
 from psfluid.kernels.threads import in_parallel, thread_limit
 
@@ -45,11 +45,15 @@ class Schedule:
         if count == 1:
             return loop(self.first, self.lengths, self.stride, *states, *arguments)
 
+        turns = np.arange(len(self.order)) % (2 * count)
+        hands = np.minimum(turns, 2 * count - 1 - turns)  # there and back, or the first would get every longest
+
         def deal(hand: int) -> None:
-            first, lengths, *own = (array[hand::count].copy() for array in (self.first, self.lengths, *states))
+            mine = np.flatnonzero(hands == hand)
+            first, lengths, *own = (array.take(mine, 0) for array in (self.first, self.lengths, *states))
             loop(first, lengths, self.stride, *own, *arguments)
             for state, updated in zip(states, own, strict=True):
-                state[hand::count] = updated
+                state[mine] = updated
 
         in_parallel(deal, count)
 
@@ -111,3 +115,11 @@ def longer_than(lengths: np.ndarray, time: int) -> int:
     while count < len(lengths) and lengths[count] > time:
         count += 1
     return count
+
+
+@inlined
+def prefetch_whole_row(matrix: np.ndarray, row: np.int64) -> None:
+    """Ask for a row that the next step will visit. Any row is safe."""
+    width = matrix.shape[1]
+    for offset in range(0, width, 16):
+        prefetch(matrix, row * width + offset)

@@ -10,6 +10,7 @@ from psfluid.kernels.device import filled, on_host, to_device
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.rows import add_rows, take_rows
+from psfluid.kernels.threads import is_one_slice
 
 
 def lengths_of(offsets: np.ndarray) -> np.ndarray:
@@ -116,6 +117,31 @@ def as_rows(x: Array) -> Array:
 def gathered(x: Array, rows: np.ndarray) -> Array:
     """`x[rows]`, with zeros where a row is -1."""
     return take_rows(x, rows) if x.ndim == 2 else take_rows(as_rows(x), rows).reshape(len(rows), *x.shape[1:])
+
+
+def picked(x: Array, rows: np.ndarray) -> Array:
+    """`x[rows]`, where none is -1."""
+    return x.take(rows, 0) if on_host(x) and is_one_slice(x.nbytes) else gathered(x, rows)
+
+
+def put(x: Array, rows: np.ndarray, values: Array) -> Array:
+    """`x`, which is contiguous, after `x[rows] = values`. A row that is -1 is skipped."""
+    if values.shape != (len(rows), *x.shape[1:]):
+        raise ValueError(f"{len(rows)} rows of the shape {list(x.shape[1:])} cannot come from {list(values.shape)}")
+    if compilable(x):
+        _put(as_rows(x), rows, frozen(as_rows(values)))
+    else:
+        present = np.flatnonzero(rows >= 0)
+        x[to_device(rows[present], x)] = values if len(present) == len(rows) else gathered(values, present)
+    return x
+
+
+@compiled
+def _put(x: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        for j in range(x.shape[1] if rows[i] >= 0 else 0):
+            x[row, j] = values[i, j]
 
 
 def scattered(values: Array, rows: np.ndarray, shape: tuple[int, ...]) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import VarType
 from psfluid.kernels.device import to_host
-from psfluid.kernels.segments import first_outside, gathered, lengths_of, ranges, scattered
+from psfluid.kernels.segments import first_outside, lengths_of, picked, put, ranges
 from psfluid.ops.definition import require
 
 
@@ -57,12 +57,14 @@ def packed(x: LoDTensor, length: Array | None, slot: str) -> tuple[Array, np.nda
         return x.data, innermost(x, slot)
     lengths = integers(length)
     rows = unpadded(x.data.shape, lengths)
-    return gathered(steps_as_rows(x.data), rows), offsets_of(lengths)
+    return picked(steps_as_rows(x.data), rows), offsets_of(lengths)
 
 
 def repadded(values: Array, shape: tuple[int, ...], length: Array) -> Array:
     """The inverse of `packed` for a padded tensor of this shape, with zeros for padding."""
-    return scattered(values, unpadded(shape, length), (shape[0] * shape[1], *shape[2:])).reshape(shape)
+    padded, rows = np.zeros(shape, values.dtype, like=values), unpadded(shape, length)
+    put(steps_as_rows(padded), rows, values.reshape(len(rows), *shape[2:]))
+    return padded
 
 
 def ids_of(x: LoDTensor, length: Array | None, slot: str, below: int | None = None) -> np.ndarray:

@@ -6,8 +6,8 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import VarType
-from psfluid.kernels.cells import SIGMOID, TANH, lstm_cell, lstm_cell_gradient, parts
-from psfluid.kernels.lstm import lstm, lstm_gradient
+from psfluid.kernels.cells import USUAL_LSTM, lstm_cell, lstm_cell_gradient, parts
+from psfluid.kernels.lstm import lstm, lstm_gradient, peephole_gradients
 from psfluid.kernels.products import product
 from psfluid.kernels.schedule import Schedule
 from psfluid.kernels.sums import summed
@@ -16,7 +16,7 @@ from psfluid.ops.sequences.levels import innermost
 from psfluid.ops.sequences.steps import activation_code, require_shapes, scratch
 from psfluid.ops.shapes import floating, same_dtype
 
-USUAL, NO_PEEPHOLES = (SIGMOID, TANH, TANH), (0, 0, 0)
+NO_PEEPHOLES = (0, 0, 0)
 
 
 @operator("lstm_unit", ("X", "CPrev"), ("H", "C"))
@@ -34,7 +34,7 @@ class LstmUnit(Op):
     def cell(self, x: Array, c_prev: Array) -> tuple:
         require(x.shape[0] == c_prev.shape[0], f"X has {x.shape[0]} rows, but CPrev {c_prev.shape[0]}")
         i, f, o, g = parts(x, 4)
-        return lstm_cell(USUAL, (g, i, f + self.forget_bias, o), NO_PEEPHOLES, c_prev)
+        return lstm_cell(USUAL_LSTM, (g, i, f + self.forget_bias, o), NO_PEEPHOLES, c_prev)
 
     def kernel(self, x: Array, c_prev: Array) -> tuple[Array, Array]:
         _, c, h = self.cell(x, c_prev)
@@ -43,7 +43,7 @@ class LstmUnit(Op):
     def backward(self, x: Array, c_prev: Array, d_h: Array | None, d_c: Array | None) -> tuple[Array, Array]:
         gates, c, _ = self.cell(x, c_prev)
         arriving = (0 if gradient is None else gradient for gradient in (d_h, d_c))
-        (d_g, d_i, d_f, d_o), d_prev = lstm_cell_gradient(USUAL, gates, NO_PEEPHOLES, c_prev, c, *arriving)
+        (d_g, d_i, d_f, d_o), d_prev = lstm_cell_gradient(USUAL_LSTM, gates, NO_PEEPHOLES, c_prev, c, *arriving)
         return np.concatenate([d_i, d_f, d_o, d_g], 1), d_prev
 
 
@@ -116,14 +116,12 @@ class Lstm(Op):
         d_h, d_c = lstm_gradient(
             self.kinds(), schedule, d_x, *parameters, schedule.initial(c0, weight), cell, d_hidden, d_cell
         )
-        d_bias = [summed(d_x, (0,))[0]]
+        d_bias = summed(d_x, (0,))
         if self.use_peepholes:
-            before = schedule.before(cell, c0)
-            seen = zip(parts(d_x, 4)[1:], (before, before, cell), strict=True)
-            d_bias += [np.einsum("ij,ij->j", d_gate, state) for d_gate, state in seen]
+            d_bias = np.concatenate([d_bias, peephole_gradients(d_x, schedule.before(cell, c0), cell)], 1)
         d_weight = product(schedule.before(hidden.data, h0).T, d_x)
         d_h0, d_c0 = (None if given is None else schedule.unsorted(d) for given, d in ((h0, d_h), (c0, d_c)))
-        return d_x, d_h0, d_c0, d_weight, np.concatenate(d_bias)[None]
+        return d_x, d_h0, d_c0, d_weight, d_bias
 
 
 def _with_peepholes(bias: Array, size: int) -> Array:

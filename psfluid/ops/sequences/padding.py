@@ -5,7 +5,7 @@ import numpy as np
 from psfluid.ir.tensors import Array, LoDTensor
 from psfluid.ir.types import INT64, VarType
 from psfluid.kernels.device import to_device, to_host
-from psfluid.kernels.segments import gathered, lengths_of
+from psfluid.kernels.segments import lengths_of, picked, put
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.sequences.levels import innermost, packed, repadded, steps_as_rows, unpadded
 from psfluid.ops.shapes import integral
@@ -26,16 +26,17 @@ class SequencePad(Op):
 
     def kernel(self, x: LoDTensor, pad_value: Array) -> tuple[Array, Array]:
         lengths, row = lengths_of(innermost(x)), x.data.shape[1:]
-        require(pad_value.size == 1 or pad_value.shape == row, f"PadValue must be one number or one row, {list(row)}")
+        if pad_value.size != 1 and pad_value.shape != row:
+            raise ValueError(f"PadValue must be one number or one row, {list(row)}")
         steps = int(lengths.max(initial=0)) if self.padded_length == -1 else self.padded_length
-        real = to_device(unpadded((len(lengths), steps), lengths), x.data)
+        real = unpadded((len(lengths), steps), lengths)
         out = np.empty((len(lengths), steps, *row), x.data.dtype, like=x.data)
         out[...] = pad_value.reshape(()) if pad_value.size == 1 else pad_value
-        steps_as_rows(out)[real] = x.data
+        put(steps_as_rows(out), real, x.data)
         return out, to_device(lengths, out)
 
     def backward(self, length: Array, d_out: Array) -> Array:
-        return gathered(steps_as_rows(d_out), unpadded(d_out.shape, length))
+        return picked(steps_as_rows(d_out), unpadded(d_out.shape, length))
 
 
 @operator("sequence_unpad", ("X", "Length"))

@@ -9,7 +9,7 @@ from psfluid.kernels.segments import (
     as_rows,
     end_rows,
     gathered,
-    scattered,
+    put,
     segment_max,
     segment_sum,
     segment_wide,
@@ -74,7 +74,7 @@ class SequencePoolGrad(Pooling):
             return spread(as_rows(d_out), offsets, POWERS[self.pooltype]).reshape(shape)
         if self.pooltype == "MAX":
             return to_first_match(as_rows(x.data), as_rows(largest), as_rows(d_out), offsets).reshape(shape)
-        return scattered(d_out, end_rows(offsets, self.pooltype == "LAST"), shape)
+        return put(np.zeros(shape, d_out.dtype, like=d_out), end_rows(offsets, self.pooltype == "LAST"), d_out)
 
     def grad(self, *_: Builder | Var) -> None:
         raise NotImplementedError("psfluid has no gradient for sequence_pool_grad, which is itself a gradient")

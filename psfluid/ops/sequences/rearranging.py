@@ -8,8 +8,17 @@ import numpy as np
 
 from psfluid.ir.tensors import Array, LoD, LoDTensor, offsets_of
 from psfluid.ir.types import VarType
-from psfluid.kernels.device import to_device
-from psfluid.kernels.segments import gathered, interleaved, lengths_of, owners, ranges, scattered
+from psfluid.kernels.segments import (
+    as_rows,
+    interleaved,
+    lengths_of,
+    owners,
+    picked,
+    put,
+    ranges,
+    scattered,
+    segment_sum,
+)
 from psfluid.ops.definition import Op, operator, require
 from psfluid.ops.joining import cut
 from psfluid.ops.sequences.levels import any_rows, innermost, integers, selected
@@ -27,7 +36,7 @@ class Rearrangement(Op):
 
     def kernel(self, x: LoDTensor, *others: Any) -> LoDTensor:
         rows, lod = self.plan(x, *others)
-        return LoDTensor(gathered(x.data, rows), lod)
+        return LoDTensor(picked(x.data, rows), lod)
 
     def send_back(self, d_out: Array, x: LoDTensor, *others: Any) -> Array:
         return scattered(d_out, self.plan(x, *others)[0], x.data.shape)
@@ -60,6 +69,11 @@ class SequenceExpand(Expansion):
         count, what = (len(x.lod[0]) - 1, "sequences") if x.lod else (len(x.data), "rows")
         require(count == len(repeats) - 1, f"X has {count} {what}, but Y has {len(repeats) - 1} sequences")
         return selected(x.lod, owners(repeats))
+
+    def send_back(self, d_out: Array, x: LoDTensor, *others: Any) -> Array:
+        if x.lod:
+            return super().send_back(d_out, x, *others)
+        return segment_sum(as_rows(d_out), others[0].lod[self.ref_level]).reshape(x.data.shape)
 
 
 @operator("sequence_expand_as", ("X", "Y"))
@@ -115,7 +129,7 @@ class SequenceReverse(Rearrangement):
         return ranges(offsets[1:] - 1, lengths_of(offsets), -1), x.lod
 
     def backward(self, x: LoDTensor, d_out: Array) -> Array:
-        return gathered(d_out, self.plan(x)[0])
+        return picked(d_out, self.plan(x)[0])
 
 
 @operator("sequence_slice", ("X", "Offset", "Length"))
@@ -194,8 +208,8 @@ class SequenceConcat(Op):
         (places, lod), first = self.plan(xs), xs[0].data
         out = np.empty((lod[-1][-1], *first.shape[1:]), first.dtype, like=first)
         for x, rows in zip(xs, places, strict=True):
-            out[to_device(rows, out)] = x.data
+            put(out, rows, x.data)
         return LoDTensor(out, lod)
 
     def backward(self, x: list[LoDTensor], d_out: Array) -> list[Array]:
-        return [gathered(d_out, rows) for rows in self.plan(x)[0]]
+        return [picked(d_out, rows) for rows in self.plan(x)[0]]

@@ -3,7 +3,6 @@
 from psfluid.ir.tensors import Array
 from psfluid.ir.types import Shape, VarType, fits
 from psfluid.kernels.cells import ACTIVATIONS
-from psfluid.ops.definition import require
 
 
 def require_shapes(**slots: tuple[VarType | None, Shape]) -> None:
@@ -15,7 +14,8 @@ def require_shapes(**slots: tuple[VarType | None, Shape]) -> None:
 
 def activation_code(name: str) -> int:
     """The number by which a cell's formula knows an activation."""
-    require(name in ACTIVATIONS, f"the activation {name!r} is not one of {', '.join(ACTIVATIONS)}")
+    if name not in ACTIVATIONS:
+        raise ValueError(f"the activation {name!r} is not one of {', '.join(ACTIVATIONS)}")
     return ACTIVATIONS.index(name)
 
 
