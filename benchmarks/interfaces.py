@@ -168,5 +168,6 @@ if __name__ == "__main__":
     if unknown := [name for name in args.sections if name not in SECTIONS]:
         parser.error(f"there is no section named {', '.join(unknown)}")
     for name in args.sections or SECTIONS:
-        print(f"## {name.capitalize()}\n")
+        if len(args.sections) != 1:
+            print(f"### {name.capitalize()}\n")
         SECTIONS[name]()

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -34,12 +35,12 @@ class Slot:
             allowed = "integers or floats, with at most one LoD level and one unknown length after the first"
             raise ValueError(f"the slot {self.name!r} is {self.type}, but a slot holds {allowed}")
 
-    @property
+    @cached_property
     def size(self) -> int:
         """How many values one row of the variable has, or a factor of that if a length is unknown."""
         return math.prod(dim for dim in self.type.shape[1:] if dim)
 
-    @property
+    @cached_property
     def is_single(self) -> bool:
         """Whether every line has exactly `size` values."""
         return not self.type.lod_level and None not in self.type.shape[1:]

@@ -10,6 +10,7 @@ import numpy as np
 
 from psfluid.ir.devices import HOST
 from psfluid.ir.program import ProgramDesc, Role, VarDesc
+from psfluid.ir.tensors import LoDTensor
 from psfluid.ir.types import Kind, VarType, fits
 from psfluid.ops.values import moved, type_of
 from psfluid.passes.lower import lower
@@ -73,6 +74,7 @@ class Runner:
             var for var in unfed if var.name in live.inputs or (var.name not in live.latest and var.name in fetches)
         ]
         self._state_names = [var.name for var in self._state]
+        self._any_rows = [var.type.shape[:1] == (None,) for var in self._feeds] + [False] * len(self._state)
         self._homes = {var.name: self._compiler.places[var.device].name for var in self._state}
         self._checked: dict[tuple, tuple[Function, bool]] = {}  # and whether any argument is not a host array
         self._compiled: dict[tuple[VarType, ...], Function] = {}
@@ -88,12 +90,13 @@ class Runner:
         """The compiled block for these feeds, and its arguments."""
         arguments = [as_value(var, feed[var.name]) for var in self._feeds]
         arguments += scope.get_all(self._state_names)
-        signature = tuple([(v.shape, v.dtype) if type(v) is np.ndarray else (type(v), type_of(v)) for v in arguments])
+        pairs = zip(arguments, self._any_rows, strict=False)
+        signature = tuple([(v.shape, v.dtype) if type(v) is np.ndarray else _form(v, rows) for v, rows in pairs])
         checked = self._checked.get(signature)
         if checked is None:
             if len(self._checked) >= _REMEMBERED:
                 self._checked.clear()
-            boxed = any(type(value) is not np.ndarray for value in arguments)
+            boxed = not all(type(value) is np.ndarray or _is_host_sequence(value) for value in arguments)
             checked = self._checked[signature] = self._compile(arguments), boxed
         if checked[1] or not self._on_host:
             arguments = self._at_home(arguments, scope)
@@ -129,6 +132,17 @@ class Runner:
                 self._compiler.program.main, named, results, self._ops, donated, self._homes
             )
         return self._compiled[types]
+
+
+def _is_host_sequence(value: Any) -> bool:
+    return type(value) is LoDTensor and type(value.data) is np.ndarray
+
+
+def _form(value: Any, any_rows: bool) -> tuple:
+    """All that the checks depend on. Sequences have another number of rows in every batch."""
+    if _is_host_sequence(value):
+        return value.data.shape[any_rows:], value.data.dtype, len(value.lod)
+    return type(value), type_of(value)
 
 
 def state_type(var: VarDesc, value: Any) -> VarType:

@@ -59,3 +59,17 @@ def test_create_lod_tensor_from_nested_lists():
 
 def test_random_ids_reach_both_bounds():
     assert set(np.array(fluid.create_random_int_lodtensor([[200]], [1], None, 3, 4)).ravel()) == {3, 4}
+
+
+@pytest.mark.parametrize(("declared", "wrong"), [(None, (3, 4)), (3, (4, 2))])
+def test_sequences_are_checked_on_every_run_not_only_the_first(declared, wrong):
+    total = fluid.layers.sequence_pool(fluid.data("x", [declared, 2], lod_level=1), "sum")
+
+    def run(shape):
+        feed = {"x": fluid.create_lod_tensor(np.ones(shape, "float32"), [[shape[0]]])}
+        return executor.run(feed=feed, fetch_list=[total])[0].tolist()
+
+    executor = fluid.Executor()
+    assert run((3, 2)) == [[3, 3]] and run((declared or 5, 2)) == [[declared or 5] * 2]
+    with pytest.raises(ValueError, match="'x' is declared as"):
+        run(wrong)
