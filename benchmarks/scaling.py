@@ -183,21 +183,35 @@ class Session:
 
 
 def measure(network, name, args):
-    """A step at each size, and at the largest, all else that a job does."""
-    feeds, grid = warmed_feeds(name), {}
+    feeds = warmed_feeds(name)
     gc.collect()
     gc.freeze()  # or a fork's first collection would copy all that it shares
+    grid = measure_sizes(network, name, feeds, args)
+    return SimpleNamespace(name=name, grid=grid, **measure_large(network, name, feeds, args))
+
+
+def measure_sizes(network, name, feeds, args):
+    """A step, by the numbers of trainers and servers."""
+    grid = {}
     for servers in args.servers:
         cluster = Cluster(network, name, feeds, max(args.trainers), servers)
         for trainers in args.trainers:
             grid[trainers, servers] = cluster.step(trainers, max(args.steps, 4 * args.steps // trainers))
+    network.stop()
+    return grid
+
+
+def measure_large(network, name, feeds, args):
+    """A step at the full size, and all else that a job does."""
     cluster = Cluster(network, name, feeds, *args.large)
-    found = SimpleNamespace(name=name, grid=grid, connect=cluster.connect)
-    found.step = cluster.step(args.large[0], args.steps)
-    found.pause = cluster.repeat(1, cluster.trainers, "stretch", 0)
-    found.join = cluster.repeat(JOINS, cluster.trainers, "join")
-    found.poll = cluster.repeat(POLLS, [cluster.driver], "poll")
-    found.load = cluster.repeat(1, [cluster.driver], "load", "table")
+    found = {
+        "connect": cluster.connect,
+        "step": cluster.step(args.large[0], args.steps),
+        "pause": cluster.repeat(1, cluster.trainers, "stretch", 0),
+        "join": cluster.repeat(JOINS, cluster.trainers, "join"),
+        "poll": cluster.repeat(POLLS, [cluster.driver], "poll"),
+        "load": cluster.repeat(1, [cluster.driver], "load", "table"),
+    }
     network.stop()
     return found
 
