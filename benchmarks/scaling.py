@@ -196,7 +196,7 @@ def measure_sizes(network, name, feeds, args):
     for servers in args.servers:
         cluster = Cluster(network, name, feeds, max(args.trainers), servers)
         for trainers in args.trainers:
-            grid[trainers, servers] = cluster.step(trainers, max(args.steps, 4 * args.steps // trainers))
+            grid[trainers, servers] = cluster.step(trainers, max(args.steps, 6 * args.steps // trainers))
     network.stop()
     return grid
 
@@ -323,7 +323,7 @@ if __name__ == "__main__":
     parser.add_argument("--servers", nargs="+", type=int, default=[1, 2, 4, 8])
     parser.add_argument("--trainers", nargs="+", type=int, default=[1, 2, 4, 8, 16])
     parser.add_argument("--large", nargs=2, type=int, default=[100, 20], metavar=("TRAINERS", "SERVERS"))
-    parser.add_argument("--steps", type=int, default=3, help="that count, and more with under 4 trainers")
+    parser.add_argument("--steps", type=int, default=2, help="that count, and more with few trainers")
     parser.add_argument("--write", action="store_true", help="rewrite the tables of docs/scaling.md")
     args = parser.parse_args()
     network = hosts.Network()
