@@ -46,7 +46,7 @@ def cheap(monkeypatch, caplog):
     def once(known, key, make):
         return known.get(key) or known.setdefault(key, make())
 
-    def runner(program, feeds, fetches, *rest):
+    def runner(program, feeds, fetches, *rest, rooms=None):  # rooms are one trainer's, and runners are shared
         return once(runners, (program, feeds, tuple(fetches)), lambda: compile(program, feeds, fetches, *rest))
 
     monkeypatch.setattr(worker, "Runner", runner)
