@@ -38,6 +38,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "scaling.md"
 WIRING = Wiring(shared_memory=False, tls=None, silence_seconds=3600)  # a host may wait long for a core
 TOKEN = Token("of a private network")
 WARM_STEPS, JOINS, POLLS = 2, 3, 20
+FEW_TRAINERS = 8  # beside the full size, whose thousands of threads slow each other down
 LINK_BYTES = 25e9 / 8 * 1448 / 1538  # a second's worth of TCP's payload, in frames of 1,500 bytes
 SPREAD = 0.05  # assumed: the standard deviation of a trainer's time, as a share of it
 CPU, RECEIVED, SENT = range(3)
@@ -187,7 +188,9 @@ def measure(network, name, args):
     gc.collect()
     gc.freeze()  # or a fork's first collection would copy all that it shares
     grid = measure_sizes(network, name, feeds, args)
-    return SimpleNamespace(name=name, grid=grid, **measure_large(network, name, feeds, args))
+    counts = sorted({min(FEW_TRAINERS, args.large[0]), args.large[0]})
+    runs = [measure_large(network, name, feeds, trainers, args) for trainers in counts]
+    return SimpleNamespace(name=name, grid=grid, runs=runs)
 
 
 def measure_sizes(network, name, feeds, args):
@@ -201,19 +204,20 @@ def measure_sizes(network, name, feeds, args):
     return grid
 
 
-def measure_large(network, name, feeds, args):
-    """A step at the full size, and all else that a job does."""
-    cluster = Cluster(network, name, feeds, *args.large)
-    found = {
-        "connect": cluster.connect,
-        "step": cluster.step(args.large[0], args.steps),
-        "pause": cluster.repeat(1, cluster.trainers, "stretch", 0),
-        "join": cluster.repeat(JOINS, cluster.trainers, "join"),
-        "poll": cluster.repeat(POLLS, [cluster.driver], "poll"),
-        "load": cluster.repeat(1, [cluster.driver], "load", "table"),
-    }
+def measure_large(network, name, feeds, trainers, args):
+    """A step with the full number of servers, and all else that a job does."""
+    cluster = Cluster(network, name, feeds, trainers, args.large[1])
+    run = SimpleNamespace(
+        trainers=trainers,
+        connect=cluster.connect,
+        step=cluster.step(trainers, max(args.steps, 16 * args.steps // trainers)),
+        pause=cluster.repeat(1, cluster.trainers, "stretch", 0),
+        join=cluster.repeat(JOINS, cluster.trainers, "join"),
+        poll=cluster.repeat(POLLS, [cluster.driver], "poll"),
+        load=cluster.repeat(1, [cluster.driver], "load", "table"),
+    )
     network.stop()
-    return found
+    return run
 
 
 def table(header, rows):
@@ -245,67 +249,73 @@ def grid_tables(results, args):
     )
 
 
-def by_workload(title, results, cells):
-    """A table with a column for each workload, of which `cells` gives a dict."""
-    columns = [cells(found) for found in results]
-    header = [title, *(f"`{found.name}`" for found in results)]
+def by_run(title, heading, results, cells):
+    """A table with a column for each workload and large run, of which `cells` gives a dict."""
+    runs = [(found, run) for found in results for run in found.runs]
+    columns = [cells(found, run) for found, run in runs]
+    header = [title, *(f"`{found.name}`, {heading} {run.trainers} trainers" for found, run in runs)]
     return table(header, [[row, *(column[row] for column in columns)] for row in columns[0]])
 
 
+def cpu(used):
+    return used[..., CPU].mean()
+
+
+def traffic(used):
+    return used[:, RECEIVED] + used[:, SENT]
+
+
 def large_table(results, args):
-    trainers, servers = args.large
+    def times(*used):
+        return " and ".join(f"{ms(cpu(one))} ms" for one in used)
 
-    def cells(found):
-        def cpu(*used):
-            return " and ".join(f"{ms(one[..., CPU].mean())} ms" for one in used)
-
-        step, traffic = found.step, found.step.servers[:, [RECEIVED, SENT]].sum(1)
+    def cells(found, run):
+        step, moved = run.step, traffic(run.step.servers)
         return {
             "A server's step": mean_of(step.servers),
-            "Its CPU for each push": f"{step.servers[:, CPU].mean() / trainers * 1e3:.2f} ms",
-            "The busiest server's bytes, of the mean": f"{traffic.max() / traffic.mean():.0%}",
+            "Its CPU for each push": f"{cpu(step.servers) / run.trainers * 1e3:.2f} ms",
+            "The busiest server's bytes, of the mean": f"{moved.max() / moved.mean():.0%}",
             "A trainer's step": mean_of(step.trainers),
-            "A join: server 0": cpu(found.join.servers[0]),
-            "A poll: the driver and a server": cpu(found.poll.driver, found.poll.servers),
-            "A pause: a trainer and a server": cpu(found.pause.trainers, found.pause.servers),
-            "Connecting: a trainer and a server": cpu(found.connect.trainers, found.connect.servers),
-            "Loading the table: the driver and a server": cpu(found.load.driver, found.load.servers),
+            "A join: server 0": times(run.join.servers[0]),
+            "A poll: the driver and a server": times(run.poll.driver, run.poll.servers),
+            "A pause: a trainer and a server": times(run.pause.trainers, run.pause.servers),
+            "Connecting: a trainer and a server": times(run.connect.trainers, run.connect.servers),
+            "Loading the table: the driver and a server": times(run.load.driver, run.load.servers),
         }
 
-    return by_workload(f"{trainers} trainers, {servers} servers", results, cells)
+    return by_run(f"{args.large[1]} servers", "with", results, cells)
 
 
 def projection(results, args):
     trainers, servers = args.large
     slowest = NormalDist().inv_cdf((trainers - 0.375) / (trainers + 0.25))  # in deviations, by Blom's formula
 
-    def cells(found):
-        step, batch = found.step, workloads.WORKLOADS[found.name].batch
-        trainer, server = step.trainers[:, CPU].mean(), step.servers[:, CPU].mean()
-        alone = found.grid[max(args.trainers), min(args.servers)].trainers[:, CPU].mean()
-        link = np.vstack([step.servers, step.trainers])[:, [RECEIVED, SENT]].sum(1).max() / LINK_BYTES
+    def cells(found, run):
+        step, more = run.step, trainers / run.trainers
+        trainer, server = cpu(step.trainers), more * cpu(step.servers)
+        alone = cpu(found.grid[max(args.trainers), min(args.servers)].trainers)
+        link = max(more * traffic(step.servers).max(), traffic(step.trainers).max()) / LINK_BYTES
         parts = {
             "A trainer's CPU, as with one server": alone,
             f"What {servers} streams add to it": trainer - alone,
             "The barrier: waiting for the slowest": trainer * SPREAD * slowest,
             "The network: the busiest link, in and then out": link,
             "A server's CPU": server,
-            "The driver's polls, on a server": found.poll.servers[:, CPU].mean() / POLL_SECONDS * (trainer + server),
+            "The driver's polls, on a server": cpu(run.poll.servers) / POLL_SECONDS * (trainer + server),
         }
-        whole, (loaded,) = sum(parts.values()), found.load.answers
-        loading = found.load.driver[CPU] + found.load.driver[SENT] / LINK_BYTES
+        whole, (loaded,) = sum(parts.values()), run.load.answers
+        pause = cpu(run.pause.trainers) + more * cpu(run.pause.servers) + link / 2
+        loading = cpu(run.load.driver) + run.load.driver[SENT] / LINK_BYTES
         return {
             **{part: f"{ms(seconds)} ms ({seconds / whole:.0%})" for part, seconds in parts.items()},
             "**A step**": f"**{ms(whole)} ms**",
-            "**Examples a second**": f"**{trainers * batch / whole:,.0f}**",
-            "Each join of a loss adds": f"{ms(found.join.servers[0, CPU])} ms",
-            "Each pause adds, before any saving or evaluating": (
-                f"{ms(found.pause.trainers[:, CPU].mean() + found.pause.servers[:, CPU].mean() + link / 2)} ms"
-            ),
+            "**Examples a second**": f"**{trainers * workloads.WORKLOADS[found.name].batch / whole:,.0f}**",
+            "Each join of a loss adds": f"{ms(more * cpu(run.join.servers[0]))} ms",
+            "Each pause adds, before any saving or evaluating": f"{ms(pause)} ms",
             "Loading 100 GB of tables takes": f"{loading * 100e9 / loaded:,.0f} s",
         }
 
-    return by_workload(f"Projected: {trainers} trainers, {servers} servers, 25 Gb/s", results, cells)
+    return by_run(f"Projected: {trainers} trainers, {servers} servers, 25 Gb/s", "from", results, cells)
 
 
 def rewritten(page, sections):
