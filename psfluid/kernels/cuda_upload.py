@@ -2,7 +2,7 @@
 
 CuPy's pool hands freed memory to the next array of the stream that allocated it, whatever other streams still do with
 it. So memory of the second stream never leaves this module: the compute stream copies from it, and it is held until
-that copy is done. CuPy itself holds the pinned buffer until the transfer is.
+that copy is done. CuPy itself stages an array in pinned memory, and holds that until the transfer is.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.aligned import address_of
 
 LEAST_BYTES = 1 << 18
 """What PCIe 4.0 carries in 10 microseconds. Less than that would not repay the events and the copy."""
@@ -29,6 +30,10 @@ class _Lane:
         self._held: deque[tuple[Any, Array]] = deque()
 
     def upload(self, array: np.ndarray) -> Array:
+        if self._cupy.cuda.pinned_memory.is_memory_pinned(address_of(array)):
+            array = array.copy()  # CuPy would send it from where it lies, perhaps after its owner has refilled it
+        if array.nbytes < LEAST_BYTES:
+            return self._cupy.asarray(array)
         compute = self._cupy.cuda.get_current_stream()
         with self._lock:
             while self._held and self._held[0][0].done:
@@ -44,7 +49,7 @@ class _Lane:
 
 
 def upload(array: np.ndarray, like: Any) -> Array:
-    """A large `array` on the current GPU, which holds `like`. It crosses beside whatever work is queued there."""
+    """`array` as it is now, on the current GPU, which holds `like`. A large one crosses beside the queued work."""
     return _lane(like.device.id).upload(array)
 
 

@@ -43,13 +43,11 @@ def all_to_host(arrays: Sequence[Any]) -> list[np.ndarray]:
 def to_device(array: np.ndarray, like: Array) -> Array:
     """A host array on the device that holds `like`, copied only if that is not the host.
 
-    CuPy stages it in pinned memory, and does not wait for the transfer.
+    Nothing waits for a transfer to a GPU, but `array` may be overwritten at once.
     """
     if on_host(like):
         return array
-    if cuda.holds(select(like)) and array.nbytes >= cuda_upload.LEAST_BYTES:
-        return cuda_upload.upload(array, like)
-    return np.asarray(array, like=like)
+    return cuda_upload.upload(array, like) if cuda.holds(select(like)) else np.asarray(array, like=like)
 
 
 def move(array: Any, like: Any) -> Array:

@@ -11,6 +11,11 @@ import pytest
 from psfluid.kernels import cuda_upload
 
 
+@pytest.fixture(autouse=True)
+def one_number_is_large(monkeypatch):
+    monkeypatch.setattr(cuda_upload, "LEAST_BYTES", Array.nbytes)
+
+
 class Stream:
     def __init__(self, gpu):
         self.gpu, self.queue, self.free = gpu, deque(), []  # a task is (whether it can run, what it does)
@@ -58,7 +63,10 @@ class Gpu:
 
     def __init__(self):
         self.streams, self.cuda, self.overlapped = [], self, 0
-        self.current = Stream(self)
+        self.current, self.pinned_memory, self.pinned = Stream(self), self, np.zeros(1, int)
+
+    def is_memory_pinned(self, address):
+        return address == self.pinned.ctypes.data
 
     def Stream(self, non_blocking):
         assert non_blocking
@@ -69,9 +77,10 @@ class Gpu:
 
     def asarray(self, array, order=None):
         made, stream = Array(self), self.current
+        staged = array if self.is_memory_pinned(array.ctypes.data) else array.copy()
 
-        def transfer(target=made.memory, pinned=array.copy()):  # noqa: B008
-            np.copyto(target, pinned)
+        def transfer(target=made.memory):
+            np.copyto(target, staged)
             self.overlapped += stream is not self.streams[0] and not self.streams[0].done
 
         stream.submit(transfer)
@@ -83,12 +92,13 @@ class Gpu:
                 rng.choice(ready).queue.popleft()[1]()
 
 
-def read_back(upload_on, seed):
-    """What kernels find in 50 uploads, each dropped as soon as its reader is queued."""
+def read_back(upload_on, seed, pinned=False):
+    """What kernels find in 50 uploads from one buffer, each dropped as soon as its reader is queued."""
     gpu, rng, found = Gpu(), random.Random(seed), []
-    upload = upload_on(gpu)
+    upload, buffer = upload_on(gpu), gpu.pinned if pinned else np.zeros(1, int)
     for k in range(50):
-        array = upload(np.array([k]))
+        buffer[0] = k
+        array = upload(buffer)
         gpu.current.submit(lambda memory=array.memory: found.append(memory[0]))
         del array
         gpu.advance(rng.randrange(seed % 12 + 1), rng)
@@ -102,6 +112,14 @@ def test_every_kernel_reads_its_own_upload(seed, monkeypatch):
     found, gpu = read_back(lambda gpu: cuda_upload._Lane(gpu).upload, seed)
     assert found == list(range(50)) and gpu.overlapped
     assert len(gpu.streams[1].free) <= 8  # all the memory that the second stream ever took
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_pinned_array_may_be_refilled_at_once(large, monkeypatch):
+    monkeypatch.setattr(cuda_upload, "LEAST_BYTES", Array.nbytes + (not large))
+    found, gpu = read_back(lambda gpu: cuda_upload._Lane(gpu).upload, 1, pinned=True)
+    assert found == list(range(50)) and bool(gpu.overlapped) == large
+    assert read_back(lambda gpu: gpu.asarray, 1, pinned=True)[0] != found
 
 
 def test_the_model_catches_memory_that_crosses_streams():
@@ -129,3 +147,4 @@ def test_cupy_has_what_the_model_has():
     cupy = pytest.importorskip("cupy")
     assert all(hasattr(cupy.cuda.Stream, name) for name in ("done", "record", "wait_event", "__enter__"))
     assert "non_blocking" in cupy.cuda.Stream.__doc__ and hasattr(cupy.cuda.Event, "done")
+    assert callable(cupy.cuda.pinned_memory.is_memory_pinned)

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from psfluid.kernels import cuda, cuda_upload, special
-from psfluid.kernels.device import to_device, to_host
+from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.noise import random_bits
 from psfluid.kernels.rows import add_rows, take_rows
 from psfluid.kernels.segments import segment_max
@@ -88,15 +88,16 @@ def formulas(like):
 
 
 def uploads(like):
-    """Large arrays cross while products are queued, and each is dropped and overwritten as soon as it is sent."""
-    host, square = np.empty(cuda_upload.LEAST_BYTES, "float32"), to_device(np.zeros((2048, 2048), "float32"), like)
-    total = to_device(np.zeros_like(host), like)
-    for k in range(30):
-        if cuda.holds(like) and k % 3 == 0:
-            square = square @ square
-        host[:] = k
-        total += to_device(host, like) * k
-    same(to_host(total), np.full_like(host, sum(k * k for k in range(30))))
+    """Arrays cross while products are queued, and each is dropped and overwritten as soon as it is sent."""
+    square = to_device(np.zeros((16, 16) if isinstance(like, DeviceArray) else (4096, 4096), "float32"), like)
+    for allocate, size in itertools.product((np.empty, cuda._pinned), (10, cuda_upload.LEAST_BYTES)):
+        host, total = allocate((size,), np.dtype("float32")), to_device(np.zeros(size, "float32"), like)
+        for k in range(30):
+            if k % 3 == 0:
+                square = square @ square
+            host[:] = k
+            total += to_device(host, like) * k
+        same(to_host(total), np.full(size, sum(k * k for k in range(30)), "float32"))
 
 
 CHECKS = (gather, scatter_add, largest, bits, erf, formulas)
@@ -127,10 +128,15 @@ def emulated():
 
         with (
             patch.multiple(cuda, holds=lambda array: isinstance(array, DeviceArray), _compiled=compiled),
-            patch.object(cuda_upload, "upload", lambda array, like: np.asarray(array, like=like)),
+            patch.object(cuda_upload, "upload", _upload),
             patch.object(cuda, "_pinned", lambda shape, dtype: np.full(shape, 77, dtype)),
         ):
             yield sources
+
+
+def _upload(array, like):
+    assert on_host(array)
+    return np.asarray(array, like=like)
 
 
 def _on_the_host(source, library):
