@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from psfluid.ir.tensors import Array
+from psfluid.kernels.device import on_host
 from psfluid.kernels.index import frozen
 from psfluid.kernels.jit import compiled
 from psfluid.kernels.products import product
@@ -17,6 +18,9 @@ from psfluid.kernels.windows import Axis, Windows, grid
 
 CHUNK_SIZE = 1 << 18
 """About how many numbers may be unfolded at a time, so that they are still in cache for the product."""
+
+DEVICE_CHUNKS = 256
+"""How many times as many a device unfolds. It pays for each launch, and only its memory sets a limit."""
 
 CHUNK_PLACES = 512
 """The fewest places that make a product efficient, whatever their size."""
@@ -62,6 +66,7 @@ class Unfolding:
         self.channels, self.area = filter_shape[1] * groups, down.places * across.places
         per_image = self.channels * len(self.windows.taps) * self.area
         self.chunk = max(CHUNK_SIZE // per_image, -(-CHUNK_PLACES // self.area))
+        self.device_chunk = max(CHUNK_SIZE * DEVICE_CHUNKS // per_image, self.chunk)
 
     def responses(self, images: Array, filters: Array) -> Array:
         out = np.empty((len(images), len(filters), *self.windows.places), images.dtype, like=images)
@@ -88,7 +93,8 @@ class Unfolding:
         return functools.reduce(operator.iadd, terms).reshape(self.filter_shape)
 
     def _chunks(self, batch: Array) -> Iterator[slice]:
-        return (slice(start, start + self.chunk) for start in range(0, len(batch), self.chunk))
+        step = self.chunk if on_host(batch) else self.device_chunk
+        return (slice(start, start + step) for start in range(0, len(batch), step))
 
     def _grouped(self, by_filter: Array) -> Array:
         return by_filter.reshape(self.groups, len(by_filter) // self.groups, -1)

@@ -21,6 +21,7 @@ class _Custom(Op):
 
     aliases = True
     on_host = True
+    traceable = False
 
     def infer(self, *types: Any) -> Any:
         require(types and len(self.outputs) == 1, "it needs an `infer` method, which gives the types of its outputs")

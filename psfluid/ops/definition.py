@@ -88,6 +88,7 @@ class Op:
     aliases: ClassVar[bool | tuple[str, ...]] = False
     consumes: ClassVar[tuple[str, ...]] = ()  # slots that the kernel updates in place and returns
     effects: ClassVar[bool] = False  # it runs even if nothing uses its outputs
+    traceable: ClassVar[bool] = True  # its kernels read only inputs and attributes, so one trace serves every step
 
     # What differentiation may assume.
     differentiable: ClassVar[bool] = True

@@ -116,6 +116,7 @@ class Fusion:
         kind = instantiate(op.type, op.attrs)
         return (
             op.device in self._gpus
+            and kind.traceable
             and not (op.blocks or kind.effects or kind.consumes or kind.sequences or kind.relays)
             and op.inputs.keys().isdisjoint([*kind.host_inputs, *kind.measures, *(() if kind.pointwise else kind.raw)])
             and "key" not in kind.extras

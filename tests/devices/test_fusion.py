@@ -145,6 +145,33 @@ def test_what_cannot_be_traced_ends_a_chain(seen):
     assert seen.chains == [["scale", "tanh"]] * 2
 
 
+@pytest.mark.parametrize("traceable", [False, True])
+def test_a_custom_operator_is_called_at_every_step_unless_it_is_traceable(traceable, seen):
+    schedule = {}
+
+    class Reversal:
+        on_host = False
+
+        def kernel(self, x):
+            return x * schedule["strength"]
+
+        def backward(self, d_out):
+            return d_out * -schedule["strength"]
+
+    if traceable:
+        Reversal.traceable = True
+    x = fluid.data("x", [None, 4])
+    x.stop_gradient = False
+    out = layers.scale(fluid.operator("reversal")(Reversal)(layers.scale(x, 2.0)), 3.0)
+    fetches, executor = [out, *fluid.gradients(out, x)], started(StrictPlace())
+    for strength in (1, 1 if traceable else 5):
+        schedule["strength"] = strength
+        got, gradient = executor.run(feed={"x": X}, fetch_list=fetches)
+        np.testing.assert_allclose([got, gradient], [6 * strength * X, np.full_like(X, -6 * strength)], rtol=1e-6)
+    fused = {type for chain in seen.chains for type in chain if "reversal" in type}
+    assert fused == ({"reversal", "reversal_grad"} if traceable else set())
+
+
 def test_a_long_chain_is_cut_into_several(seen):
     out = fluid.data("x", [None, 4])
     for _ in range(70):
@@ -244,6 +271,16 @@ def test_a_recurrent_layer_launches_few_kernels_for_each_time_step():
                 executor.run(feed=feed, fetch_list=gradient, use_prune=True)
             counts.append(len(launched))
         assert counts[1] - counts[0] == each_step
+
+
+def test_a_convolution_launches_as_much_for_a_batch_as_for_one_image():
+    out = layers.conv2d(fluid.data("x", [None, 32, 32, 32]), 1, 3, bias_attr=False)
+    executor, counts = started(StrictPlace()), []
+    for count in (1, 8):
+        with launches() as launched:
+            executor.run(feed={"x": np.ones((count, 32, 32, 32), "float32")}, fetch_list=[out])
+        counts.append(len(launched))
+    assert counts[0] == counts[1]
 
 
 STEPS = (

@@ -24,7 +24,7 @@ def model():
 
 
 def test_the_gpu_checks_run_without_ray_pytest_or_pyarrow():
-    absent = ["ray", "pytest", "greenlet", "rich", "typer", "threadpoolctl", "pyarrow"]
+    absent = ["ray", "pytest", "greenlet", "rich", "typer", "ml_dtypes", "tensorboardX", "threadpoolctl", "pyarrow"]
     program = f"""
 import importlib.util, runpy, sys
 sys.modules.update(dict.fromkeys({absent[:-1]}))
