@@ -91,11 +91,12 @@ def traced(function: Callable[..., Sequence[Any]], forms: Sequence[Form]) -> Ker
         return None
 
 
-def at_once(function: Callable[..., Results], *arguments: Any, batched: int = 0) -> Results:
+def at_once(function: Callable[..., Results], *arguments: Any, batched: int = 0, axis: int = -1) -> Results:
     """`function(*arguments)`, which returns a tuple of new arrays: on a GPU by one kernel, if it can be traced.
 
-    The first argument is an array. The first `batched` are arrays with as many rows, and one kernel serves for any
-    number of those. Arguments that are not arrays are built into the kernel, so they must seldom change.
+    The first argument is an array. The first `batched` are arrays that differ in length only along `axis`, and one
+    kernel serves whatever their other lengths. The rest is built into the kernel, so it must seldom change: the shapes
+    of other arrays, and the values of what is not one.
     """
     if type(arguments[0]) is np.ndarray:
         return function(*arguments)
@@ -103,12 +104,16 @@ def at_once(function: Callable[..., Results], *arguments: Any, batched: int = 0)
     if not all(map(cuda.holds, arrays)):
         return function(*arguments)
     described = (
-        Form((None, *item.shape[1:]) if k < batched else item.shape, item.dtype) if cuda.holds(item) else item
+        Form(_open_but(item.shape, axis) if k < batched else item.shape, item.dtype) if cuda.holds(item) else item
         for k, item in enumerate(arguments)
     )
     kernel = _kernel(function, *described)
     results = kernel and kernel(arrays, arrays[0])
     return cast(Results, tuple(results)) if results else function(*arguments)
+
+
+def _open_but(shape: tuple[int, ...], axis: int) -> Shape:
+    return tuple([length if k == axis % len(shape) else None for k, length in enumerate(shape)])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -76,7 +76,8 @@ class SoftmaxWithCrossEntropy(ClassLoss):
             log_p = log_softmax(logits, self.axis)
             same_shape(logits.shape, label.shape)
             return np.exp(log_p), -(label * log_p).sum(self.axis, keepdims=True)
-        return at_once(_hard_loss, logits, *self.classes(logits, label, self.axis), self.axis, batched=3)
+        classes, counted = self.classes(logits, label, self.axis)
+        return at_once(_hard_loss, logits, classes, counted, self.axis, batched=3, axis=self.axis)
 
     def backward(
         self,
@@ -92,8 +93,8 @@ class SoftmaxWithCrossEntropy(ClassLoss):
         if self.soft_label:
             d_logits = (softmax * label.sum(self.axis, keepdims=True) - label) * d_loss
         else:
-            classes, counted = self.classes(softmax, label, self.axis)
-            (d_logits,) = at_once(_hard_gradient, softmax, classes, counted, d_loss, self.axis, batched=4)
+            arrays = softmax, *self.classes(softmax, label, self.axis), d_loss
+            (d_logits,) = at_once(_hard_gradient, *arrays, self.axis, batched=4, axis=self.axis)
         if d_softmax is not None:
             d_logits += softmax_gradient(softmax, d_softmax, self.axis)
         return d_logits, -log_softmax(logits, self.axis) * d_loss if needs[1] else None

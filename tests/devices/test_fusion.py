@@ -273,6 +273,23 @@ def test_a_recurrent_layer_launches_few_kernels_for_each_time_step():
         assert counts[1] - counts[0] == each_step
 
 
+@pytest.mark.parametrize("axis", [1, -1])
+def test_new_lengths_compile_nothing(axis, sources, seen):
+    def with_classes(lengths, count):
+        return np.insert(lengths, axis % 3, count).tolist()
+
+    x = fluid.data("x", with_classes([-1, -1], 3))
+    x.stop_gradient = False
+    label = fluid.data("label", with_classes([-1, -1], 1), "int64")
+    loss = layers.softmax_with_cross_entropy(layers.tanh(x * 2), label, axis=axis)
+    fetches, rng, counts = [loss, *fluid.gradients(loss, x)], np.random.default_rng(0), set()
+    for lengths in ([2, 5], [4, 7], [1, 1], [2, 0]):
+        logits = rng.normal(size=with_classes(lengths, 3)).astype("float32")
+        on_both({"x": logits, "label": rng.integers(3, size=with_classes(lengths, 1))}, fetches)
+        counts.add(len(sources))
+    assert len(counts) == 1 and seen.launched == [True] * 16
+
+
 def test_a_convolution_launches_as_much_for_a_batch_as_for_one_image():
     out = layers.conv2d(fluid.data("x", [None, 32, 32, 32]), 1, 3, bias_attr=False)
     executor, counts = started(StrictPlace()), []
