@@ -64,6 +64,7 @@ class Unfolding:
     def __init__(self, down: Axis, across: Axis, filter_shape: tuple[int, ...], groups: int) -> None:
         self.windows, self.filter_shape, self.groups = Windows(down, across), filter_shape, groups
         self.channels, self.area = filter_shape[1] * groups, down.places * across.places
+        self.leading = (groups,) if groups > 1 else ()  # plain matrices are quicker to multiply
         per_image = self.channels * len(self.windows.taps) * self.area
         self.chunk = max(CHUNK_SIZE // per_image, -(-CHUNK_PLACES // self.area))
         self.device_chunk = max(CHUNK_SIZE * DEVICE_CHUNKS // per_image, self.chunk)
@@ -76,7 +77,7 @@ class Unfolding:
         return out
 
     def images(self, responses: Array, filters: Array) -> Array:
-        windows, weights = self.windows, self._grouped(filters).swapaxes(1, 2)
+        windows, weights = self.windows, self._grouped(filters).swapaxes(-1, -2)
         out = np.empty((len(responses), self.channels, *windows.size), responses.dtype, like=responses)
         for chunk in self._chunks(responses):
             rows = self._grouped(responses[chunk].swapaxes(0, 1))
@@ -85,7 +86,7 @@ class Unfolding:
 
     def filters(self, images: Array, responses: Array) -> Array:
         terms = (
-            product(self._grouped(responses[chunk].swapaxes(0, 1)), self._unfolded(images[chunk]).swapaxes(1, 2))
+            product(self._grouped(responses[chunk].swapaxes(0, 1)), self._unfolded(images[chunk]).swapaxes(-1, -2))
             for chunk in self._chunks(images)
         )
         if not len(images):
@@ -97,7 +98,7 @@ class Unfolding:
         return (slice(start, start + step) for start in range(0, len(batch), step))
 
     def _grouped(self, by_filter: Array) -> Array:
-        return by_filter.reshape(self.groups, len(by_filter) // self.groups, -1)
+        return by_filter.reshape(*self.leading, len(by_filter) // self.groups, -1)
 
     def _unfolded(self, images: Array) -> Array:
         """For each group, a row per element of a filter and a column per place in each image."""
@@ -106,7 +107,7 @@ class Unfolding:
         patches = np.empty((self.channels, len(windows.taps), len(images), *windows.places), images.dtype, like=images)
         for i, tap in enumerate(windows.taps):
             patches[:, i] = padded[tap]
-        return patches.reshape(self.groups, -1, len(images) * self.area)
+        return patches.reshape(*self.leading, -1, len(images) * self.area)
 
     def _folded(self, patches: Array) -> Array:
         """The transpose of `_unfolded`, as padded images."""
@@ -132,7 +133,7 @@ class CompiledUnfolding(Unfolding):
     def _unfolded(self, images: Array) -> Array:
         columns = self.columns[: len(images) * self.area]
         patches = _gather(frozen(self.windows.padded(images)).reshape(-1), self.rows, columns)
-        return patches.reshape(self.groups, -1, len(columns))
+        return patches.reshape(*self.leading, -1, len(columns))
 
     def _folded(self, patches: Array) -> Array:
         count = patches.shape[-1]

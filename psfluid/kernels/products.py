@@ -3,10 +3,9 @@
 After a product BLAS's threads spin for many milliseconds, on the very cores that the next loop wants. Ours sleep.
 """
 
-import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,12 +25,13 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     is_small = a.size * b.size < _ALONE or max(a.size * b.shape[-1], b.size * a.shape[-2]) < _ALONE
     if is_small or type(a) is not np.ndarray or thread_limit() == 1:
         return a @ b if out is None else np.matmul(a, b, out=out)
+    if a.ndim == b.ndim == 2 and a.size * b.shape[1] < 2 * _PER_THREAD:
+        return _with_one_blas_thread(np.matmul, a, b, out)
     if out is None:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
         out = np.empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
     parts = _parts(a, b, out, max(1, min(out.size * a.shape[-1] // _PER_THREAD, thread_limit())))
-    with _blas_on_one_thread():
-        in_parallel(lambda index: np.matmul(*parts[index]), len(parts))
+    _with_one_blas_thread(in_parallel, lambda index: np.matmul(*parts[index]), len(parts))
     return out
 
 
@@ -56,17 +56,15 @@ def _slices(length: int, count: int) -> list[slice]:
     return [slice(length * index // count, length * (index + 1) // count) for index in range(count)]
 
 
-@contextlib.contextmanager
-def _blas_on_one_thread() -> Iterator[None]:
+def _with_one_blas_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     """The setting is the whole process's, so of several threads that multiply at once, only the first changes it."""
     if not _holding.acquire(blocking=False):
-        yield
-        return
+        return function(*arguments)
     before = [(library, library.num_threads) for library in _libraries()]
     try:
         for library, _ in before:
             library.set_num_threads(1)
-        yield
+        return function(*arguments)
     finally:
         for library, threads in before:
             library.set_num_threads(threads)
