@@ -25,7 +25,7 @@ def seconds(function, *arguments):
     return time.perf_counter() - began
 
 
-def pace(function, at_least=0.4):
+def pace(function, at_least=0.2):
     """The median seconds of a call, after one that compiles."""
     function()
     times = [seconds(function)]
@@ -44,14 +44,6 @@ def stack(x, depth):
     """Two parameters for every three operators."""
     for _ in range(depth):
         x = layers.fc(x, 8, act="tanh")
-    return x
-
-
-def chain(x, depth):
-    """Two parameters in all, and values that are read twice."""
-    x = layers.fc(x, 8)
-    for _ in range(depth):
-        x = layers.tanh(x) + layers.scale(x, 0.5)
     return x
 
 
@@ -86,16 +78,13 @@ def program_stages(shape, size, folder):
     return stages
 
 
-def program(shape, operators):
-    """Milliseconds for each stage, on a Program that has about that many operators once it is minimized."""
-
-    def measure(size):
+def program(shape, size):
+    """Milliseconds for each stage, and how many operators the minimized Program has."""
+    for each in (2, int(size)):  # the first loads the kernels
         with fluid.program_guard(fluid.Program(), fluid.Program()), tempfile.TemporaryDirectory() as folder:
-            times = {name: 1e3 * seconds(stage) for name, stage in program_stages(shape, size, folder).items()}
-            return times, len(fluid.default_main_program().global_block().ops)
-
-    (_, few), (_, more) = measure(2), measure(3)  # these also load the kernels
-    return measure(2 + (int(operators) - few) // (more - few))[0]
+            times = {name: 1e3 * seconds(stage) for name, stage in program_stages(shape, each, folder).items()}
+            operators = len(fluid.default_main_program().global_block().ops)
+    return {"(operators)": f"{operators:,}", **times}
 
 
 def click_network(rows=ROWS, pooled=False):
@@ -113,20 +102,31 @@ def click_optimizer():
     return fluid.optimizer.Adam(1e-3, lazy_mode=True)
 
 
-def click_samples(count, seed=0, longest=1):
+def click_ids(random, slot, count):
+    return (random.zipf(1.2, (count, 1)) * 7919 + slot) % ROWS
+
+
+def click_samples(count, seed=0):
     """Lists of Python's numbers, as a reader that parses text gives."""
     random = np.random.RandomState(seed)
-    ids = (random.zipf(1.2, (count, SLOTS, longest)) * 7919 + np.arange(SLOTS)[:, None]) % ROWS
-    lengths, numbers = random.randint(1, longest + 1, (count, SLOTS)).tolist(), random.rand(count, NUMBERS).round(3)
-    return [
-        [*(slot[:length] for slot, length in zip(slots, counts)), dense, [slots[0][0] % 2]]
-        for slots, counts, dense in zip(ids.tolist(), lengths, numbers.tolist())
-    ]
+    slots = [click_ids(random, slot, count) for slot in range(SLOTS)]
+    return list(zip(*(field.tolist() for field in [*slots, random.rand(count, NUMBERS).round(3), slots[0] % 2])))
 
 
-def click_feeds(inputs, batch, count, seed=0, longest=1):
-    feeder = fluid.DataFeeder(inputs, fluid.CPUPlace())
-    return [feeder.feed(click_samples(batch, count * seed + index, longest)) for index in range(count)]
+def click_feeds(batch, count, seed=0, longest=1):
+    """Batches in which each slot has from one to `longest` ids."""
+    random = np.random.RandomState(seed)
+
+    def slot(number):
+        lengths = random.randint(1, longest + 1, batch)
+        return fluid.create_lod_tensor(click_ids(random, number, lengths.sum()), [lengths.tolist()], fluid.CPUPlace())
+
+    def feed():
+        slots = {f"slot{number}": slot(number) for number in range(SLOTS)}
+        numbers = random.rand(batch, NUMBERS).astype("float32")
+        return {**slots, "numbers": numbers, "label": (numbers[:, :1] > 0.5).astype("int64")}
+
+    return [feed() for _ in range(count)]
 
 
 @contextlib.contextmanager
@@ -149,11 +149,11 @@ def dataset(kind, path, inputs, batch):
 
 def batches(kind):
     """Examples a second at each batch size, from feeds that are ready."""
-    inputs, loss = click_network(None if kind == "hashed" else ROWS, kind == "pooled")
+    _, loss = click_network(None if kind == "hashed" else ROWS, kind == "pooled")
     click_optimizer().minimize(loss)
     executor, rates = started(), {}
     for batch in (32, 256, 2048, 16384):
-        feeds = click_feeds(inputs, batch, max(1, 4096 // batch // 4), longest=3 if kind == "pooled" else 1)
+        feeds = click_feeds(batch, max(1, 1024 // batch), longest=3 if kind == "pooled" else 1)
         each = pace(lambda feeds=feeds: [executor.run(None, feed, [loss], use_program_cache=True) for feed in feeds])
         rates[f"batch {batch:,}"] = batch * len(feeds) / each
     return rates
@@ -163,7 +163,7 @@ def feeding(batch):
     """Examples a second through each way to feed the click network."""
     (inputs, loss), batch, place = click_network(), int(batch), fluid.CPUPlace()
     click_optimizer().minimize(loss)
-    executor, feeder, samples = started(), fluid.DataFeeder(inputs, place), click_samples(8192)
+    executor, feeder, samples = started(), fluid.DataFeeder(inputs, place), click_samples(4096)
     lists = [samples[start : start + batch] for start in range(0, len(samples), batch)]
     loader = fluid.io.DataLoader.from_generator(inputs, capacity=8)
     loader.set_sample_generator(lambda: iter(samples), batch, places=[place])
@@ -187,7 +187,7 @@ def feeding(batch):
             "QueueDataset": lambda: executor.train_from_dataset(fluid.default_main_program(), queue),
             "InMemoryDataset": lambda: shuffled(memory),
         }
-        return {name: len(samples) / pace(way, 0.2) for name, way in ways.items()}
+        return {name: len(samples) / pace(way) for name, way in ways.items()}
 
 
 def saving(rows):
@@ -213,7 +213,7 @@ def saving(rows):
 
 def transpiled():
     """A role of a synchronous cluster, whose trainers call `run`. Returns a trainer's examples a second."""
-    (inputs, loss), rank, place = click_network(), int(os.environ["PADDLE_TRAINER_ID"]), fluid.CPUPlace()
+    (_, loss), rank, place = click_network(), int(os.environ["PADDLE_TRAINER_ID"]), fluid.CPUPlace()
     click_optimizer().minimize(loss)
     transpiler, servers = fluid.DistributeTranspiler(), os.environ["PADDLE_PSERVER_ENDPOINTS"]
     transpiler.transpile(rank, pservers=servers, trainers=int(os.environ["PADDLE_TRAINERS_NUM"]))
@@ -221,7 +221,7 @@ def transpiled():
         for each in reversed(transpiler.get_pserver_programs(os.environ["PADDLE_CURRENT_ENDPOINT"])):
             fluid.Executor(place).run(each)
         return None
-    main, feeds = transpiler.get_trainer_program(), click_feeds(inputs, CLUSTER_BATCH, CLUSTER_STEPS, rank)
+    main, feeds = transpiler.get_trainer_program(), click_feeds(CLUSTER_BATCH, CLUSTER_STEPS, rank)
     executor = started()
     rate = cluster_rate(lambda: [executor.run(main, feed, [loss], use_program_cache=True) for feed in feeds])
     executor.close()

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -23,6 +24,7 @@ FLUID_PROBES = HERE / "fluid_probes.py"
 PSFLUID = (sys.executable, "-m", "psfluid")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CPU_NUM": "1"}
 TRAINERS = 2
+LAYERS = 770  # of 13 operators each, with their gradients and updates
 
 
 @cache
@@ -60,7 +62,8 @@ def theirs(*arguments):
 
 def beside(label, own, other, are_rates=False):
     """Three columns: psfluid's figures, Fluid's, and their ratio."""
-    ratios = {name: (own[name] / other[name]) ** (1 if are_rates else -1) for name in other}
+    power = 1 if are_rates else -1
+    ratios = {name: (own[name] / figure) ** power for name, figure in other.items() if not isinstance(figure, str)}
     return {f"{label}psfluid": own, f"{label}Fluid": other, f"{label}ratio": ratios}
 
 
@@ -95,10 +98,13 @@ def importing():
 
 
 def programs():
-    small, large = (both(f"{count:,} operators", "program", "stack", count) for count in (1000, 10_000))
-    show("Milliseconds, for a stack of layers", small | large)
-    shapes = {f"{count:,} in {shape}": (shape, count) for shape in ("chain", "branches") for count in (1000, 10_000)}
-    show("Milliseconds, psfluid", {name: ours("program", *shape) for name, shape in shapes.items()})
+    with ThreadPoolExecutor(1) as other_core:
+        deep = other_core.submit(theirs, "program", "stack", LAYERS)  # it takes longer than all the rest
+        small = both(f"{LAYERS // 10} layers", "program", "stack", LAYERS // 10)
+        large = ours("program", "stack", LAYERS)
+        wide = {f"{width} layers": ours("program", "branches", width) for width in (LAYERS // 10, LAYERS)}
+    show("Milliseconds, for a stack of layers", small | beside(f"{LAYERS} layers: ", large, deep.result()))
+    show("Milliseconds in psfluid, for layers side by side", wide)
 
 
 def batches():
@@ -113,7 +119,7 @@ def feeding():
 
 def saving():
     small, large = (both(f"{rows:,} rows", "saving", rows) for rows in (1000, 1_000_000))
-    show("Milliseconds", small | large)
+    show("Milliseconds, by the table's size", small | large)
 
 
 def fluid_cluster(*script):
@@ -147,7 +153,7 @@ def examples():
 
 
 def models():
-    show("Model, on 100,000 rows", by_column(only_ours("models", 100_000)))
+    show("Model, on 50,000 rows", by_column(only_ours("models", 50_000)))
 
 
 def scoring():

@@ -71,7 +71,7 @@ def distributed_example(name):
 
 
 def models(rows):
-    """`psfluid train --local --epochs 1` with each ready model."""
+    """`psfluid train --local --epochs 1` with each ready model. Each trainer waits while the other computes."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         generate_click_log(log := Path(folder, "log.tsv"), int(rows))
