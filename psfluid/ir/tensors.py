@@ -52,6 +52,6 @@ def lod_problem(lod: LoD, rows: int) -> str | None:
 
 def _falls(offsets: np.ndarray) -> bool:
     if len(offsets) > _FEW_OFFSETS:
-        return np.count_nonzero(offsets[1:] < offsets[:-1]) > 0
+        return bool(np.count_nonzero(offsets[1:] < offsets[:-1]))
     listed = offsets.tolist()
     return listed != sorted(listed)
