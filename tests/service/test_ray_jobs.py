@@ -196,6 +196,7 @@ from psfluid.data.inference import infer_encoding
 from psfluid.data.source import FileSource
 
 here = os.path.abspath("here")  # early: both nodes unpack the upload at one path, which may replace this folder
+os.chdir(sys.argv[1])  # Numba cannot compile in a folder that is gone
 ray.init()
 loss = fluid.layers.mean(fluid.layers.fc(fluid.data("x", [None, 1]), 1))
 fluid.optimizer.SGD(0.1).minimize(loss)
