@@ -1,12 +1,12 @@
 """Matrix products. BLAS does the arithmetic, and psfluid's own threads share it out.
 
 After a product BLAS's threads spin for many milliseconds, on the very cores that the next loop wants. Ours sleep.
+As with BLAS's own, the last bits of a product depend on the number of threads.
 """
 
 import functools
+import os
 import threading
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from psfluid.kernels.threads import in_parallel, thread_limit
 
 _ALONE = 1 << 18  # multiplications; for fewer, BLAS wakes no thread
 _PER_THREAD = 1 << 22  # the fewest that repay waking one of ours
-_holding = threading.Lock()
 
 
 def product(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -26,12 +25,14 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     if is_small or type(a) is not np.ndarray or thread_limit() == 1:
         return a @ b if out is None else np.matmul(a, b, out=out)
     if a.ndim == b.ndim == 2 and a.size * b.shape[1] < 2 * _PER_THREAD:
-        return _with_one_blas_thread(np.matmul, a, b, out)
+        with _blas(os.getpid()):
+            return np.matmul(a, b, out)
     if out is None:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
         out = np.empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
-    parts = _parts(a, b, out, max(1, min(out.size * a.shape[-1] // _PER_THREAD, thread_limit())))
-    _with_one_blas_thread(in_parallel, lambda index: np.matmul(*parts[index]), len(parts))
+    with _blas(os.getpid()) as allowed:
+        parts = _parts(a, b, out, max(1, min(out.size * a.shape[-1] // _PER_THREAD, thread_limit(), allowed)))
+        in_parallel(lambda index: np.matmul(*parts[index]), len(parts))
     return out
 
 
@@ -56,23 +57,33 @@ def _slices(length: int, count: int) -> list[slice]:
     return [slice(length * index // count, length * (index + 1) // count) for index in range(count)]
 
 
-def _with_one_blas_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The setting is the whole process's, so of several threads that multiply at once, only the first changes it."""
-    if not _holding.acquire(blocking=False):
-        return function(*arguments)
-    before = [(library, library.num_threads) for library in _libraries()]
-    try:
-        for library, _ in before:
-            library.set_num_threads(1)
-        return function(*arguments)
-    finally:
-        for library, threads in before:
-            library.set_num_threads(threads)
-        _holding.release()
+class _Blas:
+    """Holds BLAS to one thread while any of ours multiplies, and gives the number that it has at other times."""
+
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock, self._holders, self._before = threading.Lock(), 0, list[int]()
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if not self._holders:
+                self._before = [library.num_threads for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._holders += 1
+            return max(self._before, default=thread_limit())
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, threads in zip(self._libraries, self._before, strict=True):
+                    library.set_num_threads(threads)
 
 
 @functools.cache
-def _libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas(process: int) -> _Blas:
+    """One for each process, since a fork leaves the holders behind."""
+    return _Blas()

@@ -20,6 +20,11 @@ def _compilable(array: Array) -> bool:
     return on_host(array) and array.dtype != np.float16
 
 
+def has_flat_view(matrix: Array) -> bool:
+    """Whether a compiled loop can reach a matrix through its `flat_view`."""
+    return _compilable(matrix) and matrix.strides[1] == matrix.itemsize and matrix.strides[0] > 0
+
+
 def flat_view(matrix: np.ndarray) -> tuple[np.ndarray, int]:
     """The memory under a matrix with contiguous rows, such as some columns of a wider one, and its row stride."""
     if matrix.flags.c_contiguous:
@@ -31,7 +36,7 @@ def flat_view(matrix: np.ndarray) -> tuple[np.ndarray, int]:
 
 def take_rows(matrix: Array, rows: np.ndarray, out: np.ndarray | None = None) -> Array:
     """`matrix[rows]` in a new array, or in the contiguous `out`, with zeros where a row is -1."""
-    if not _compilable(matrix) or matrix.strides[1] != matrix.itemsize or matrix.strides[0] <= 0:
+    if not has_flat_view(matrix):
         if out is None:
             return _indexed(matrix, rows)
         out[...] = _indexed(matrix, rows)

@@ -1,9 +1,10 @@
 """Sharing a loop that releases the GIL among the cores that this process has to itself."""
 
+import contextvars
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from psfluid.kernels.jit import numba
 
@@ -40,12 +41,21 @@ def _given_threads() -> int:
 
 def in_parallel(task: Callable[[int], object], count: int) -> None:
     """Call `task(0)` to `task(count - 1)`, all at once if the cores are free."""
-    others = [_pool(os.getpid()).submit(task, index) for index in range(1, count)]
+    others = [_offered(task, index) for index in range(1, count)]
     try:
         task(0)
-    finally:
         for index, other in enumerate(others, 1):
             task(index) if other.cancel() else other.result()  # no thread has got to it, so do not wait for one
+    except BaseException:
+        wait([other for other in others if not other.cancel()])  # they write to the caller's arrays
+        raise
+
+
+def _offered(task: Callable[[int], object], index: int) -> Future:
+    try:
+        return _pool(os.getpid()).submit(contextvars.copy_context().run, task, index)  # np.errstate is in the context
+    except RuntimeError:  # the main thread has ended, and with it the pool
+        return Future()
 
 
 def is_one_slice(nbytes: int) -> bool:

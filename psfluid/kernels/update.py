@@ -20,11 +20,11 @@ import numpy as np
 
 from psfluid.ir.tensors import Array
 from psfluid.kernels import cuda, cuda_formula
-from psfluid.kernels.blend import Blend
+from psfluid.kernels.blend import Blend, computed
 from psfluid.kernels.device import on_host, to_device, to_host
 from psfluid.kernels.index import flat_ids, frozen
 from psfluid.kernels.jit import AHEAD, compiled, inlined, overload, prefetch_row
-from psfluid.kernels.rows import flat_view
+from psfluid.kernels.rows import flat_view, has_flat_view
 from psfluid.kernels.threads import in_slices, is_one_slice
 
 Formula = Callable[..., tuple[Any, ...]]
@@ -33,23 +33,29 @@ _inline = functools.cache(functools.partial(inlined, error_model="numpy"))
 
 
 def update_all(formula: Formula, state: Sequence[Array], gradient: Array | Blend, numbers: Sequence[Any]) -> None:
-    """Update every element of the contiguous arrays in `state`."""
-    if isinstance(gradient, Blend):
-        return _update_on_host(formula, state, gradient.x, (gradient.y.ravel(), gradient.a, gradient.b), numbers)
-    if type(gradient) is np.ndarray:
-        return _update_on_host(formula, state, gradient, None, numbers)
-    _require_size(state, gradient.size)
-    if cuda.takes(*state):
-        cuda_formula.update(formula, state, None, _laid_out_as(state[0], gradient), numbers)
+    """Update every element of the arrays in `state`. On a GPU they are contiguous."""
+    x, blend = (
+        (gradient.x, (gradient.y.ravel(), gradient.a, gradient.b)) if isinstance(gradient, Blend) else (gradient, None)
+    )
+    size = x.size
+    for array in state:
+        if array.size != size:
+            raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
+    if type(x) is np.ndarray:
+        for array in state:
+            if not array.flags.c_contiguous or array.itemsize < 4:
+                return _update_copies(formula, state, ..., gradient, numbers)
+        _update_on_host(formula, state, x, blend, numbers)
+    elif cuda.takes(*state):
+        cuda_formula.update(formula, state, None, _laid_out_as(state[0], x), numbers)
     else:
-        for array, new in zip(state, formula(gradient.reshape(state[0].shape), *state, *numbers), strict=True):
+        for array, new in zip(state, formula(x.reshape(state[0].shape), *state, *numbers), strict=True):
             array[...] = new
     return None
 
 
 def _update_on_host(formula: Formula, state: Sequence[Array], x: Array, blend: Any, numbers: Sequence[Any]) -> None:
     size, loop = x.size, _loops(formula).dense
-    _require_size(state, size)
     flat, x, floats = tuple([array.ravel() for array in state]), x.ravel(), _floats(numbers)
     traffic = x.nbytes * (len(flat) + 1)
     if is_one_slice(traffic):
@@ -58,19 +64,26 @@ def _update_on_host(formula: Formula, state: Sequence[Array], x: Array, blend: A
         in_slices(lambda part: loop(flat, x, blend, floats, *part.indices(size)[:2]), size, traffic)
 
 
-def _require_size(state: Sequence[Array], size: int) -> None:
-    for array in state:
-        if array.size != size:
-            raise ValueError("a parameter, its gradient and its optimizer state must have the same shape")
+def _update_copies(
+    formula: Formula, state: Sequence[Array], at: Any, gradient: Array | Blend, numbers: Sequence[Any]
+) -> None:
+    """Update the part `at` of host arrays that no loop can write: those of float16, or laid out in another order."""
+    dtype = np.promote_types(state[0].dtype, np.float32)
+    copies = [np.ascontiguousarray(array[at], dtype) for array in state]
+    update_all(formula, copies, np.asarray(computed(gradient), dtype), numbers)
+    for array, copy in zip(state, copies, strict=True):
+        array[at] = copy
 
 
 def update_rows(
     formula: Formula, state: Sequence[Array], rows: np.ndarray, gradient: Array | Blend, numbers: Sequence[Any]
 ) -> None:
-    """Update the distinct `rows` of the matrices in `state`, which all have the same shape and strides."""
+    """Update the distinct `rows` of the matrices in `state`, which all have the same shape."""
     if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
         raise ValueError("a table, its gradient and its optimizer state must have the same shape")
     if isinstance(gradient, Blend) or on_host(gradient):
+        if not has_flat_view(state[0]) or any(matrix.strides != state[0].strides for matrix in state[1:]):
+            return _update_copies(formula, state, rows, gradient, numbers)
         loop, floats, at = _loops(formula).by_row, _floats(numbers), flat_ids(rows)
         flat, strides = zip(*map(flat_view, state), strict=True)
 
@@ -89,6 +102,7 @@ def update_rows(
         at = to_device(rows, gradient)
         for matrix, new in zip(state, formula(gradient, *(matrix[at] for matrix in state), *numbers), strict=True):
             matrix[at] = new
+    return None
 
 
 def _laid_out_as(state: Array, gradient: Array) -> Array:

@@ -1,8 +1,13 @@
 """Products shared among threads, aligned arrays, and sums that an update takes in its own pass."""
 
+import subprocess
+import sys
+import threading
+import time
+
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from psfluid.ir.tensors import SelectedRows
 from psfluid.kernels import products, rows, threads
@@ -10,6 +15,7 @@ from psfluid.kernels.aligned import LINE_BYTES, address_of, aligned_empty
 from psfluid.kernels.blend import Blend, blend_rows, computed
 from psfluid.kernels.index import IdSet
 from psfluid.kernels.update import update_all, update_rows
+from psfluid.ops.activations import Relu
 from psfluid.ops.updates import momentum
 
 
@@ -19,6 +25,8 @@ def many_threads(request, monkeypatch):
     monkeypatch.setattr(threads, "BYTES_PER_THREAD", 64)
     monkeypatch.setattr(products, "_ALONE", 0)
     monkeypatch.setattr(products, "_PER_THREAD", 1)
+    with threadpool_limits(request.param):
+        yield
 
 
 @pytest.mark.parametrize(
@@ -102,3 +110,67 @@ def test_a_set_of_ids_is_reused_for_the_same_ids_alone():
     assert IdSet.of(ids.copy()) is known
     ids[-1] = 99
     assert IdSet.of(ids).ids[-1] == 99 and known.find(ids)[-1] == -1
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+@pytest.mark.parametrize(
+    "laid_out",
+    [np.asfortranarray, lambda x: x.repeat(2, 1)[:, ::2], lambda x: x[::-1].copy()[::-1], lambda x: x.astype("f2")],
+    ids=["columns", "gaps", "backwards", "float16"],
+)
+def test_an_update_reaches_state_of_any_layout(laid_out, by_row):
+    start, gradient = np.arange(12, dtype="float32").reshape(4, 3), np.arange(12, 24).reshape(4, 3)
+    param = laid_out(start)
+    state, gradient = [param, np.ones(param.shape, param.dtype)], gradient.astype(param.dtype)
+    if by_row:
+        update_rows(momentum, state, np.array([3, 0, 2, 1]), gradient[[3, 0, 2, 1]], (0.5, 2))
+    else:
+        update_all(momentum, state, gradient, (0.5, 2))
+    np.testing.assert_array_equal(state, [start - 0.5 * (gradient + 2), gradient + 2])
+
+
+def test_a_large_relu_has_a_gradient_in_float16():
+    out = np.arange(5000, dtype="float16") % 3
+    d_out = np.full_like(out, 7)
+    np.testing.assert_array_equal(Relu.backward(None, d_out, out, into=d_out), 7 * (out > 0))
+
+
+@pytest.mark.parametrize("many_threads", [3], indirect=True)
+def test_a_product_keeps_to_the_limit_that_blas_has(many_threads, monkeypatch):
+    counts, square = [], np.ones((9, 9), "float32")
+
+    def multiply_meanwhile(task, count):  # as another thread might, while BLAS is held to one
+        counts.append(count)
+        if len(counts) == 1:
+            products.product(square, square)
+        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} == {1}
+
+    monkeypatch.setattr(products, "in_parallel", multiply_meanwhile)
+    for limit in (2, 1, 8):
+        with threadpool_limits(limit):
+            products.product(square, square)
+    assert counts == [2, 2, 1, 3]
+
+
+def test_every_thread_has_the_callers_errstate_and_ends_before_an_error_is_raised():
+    together, seen = threading.Barrier(min(3, threads.cores() + 1)), []
+
+    def task(index):
+        together.wait()
+        if index == 1:
+            raise KeyError
+        time.sleep(0.05 * index)
+        seen.append(np.geterr()["over"])
+
+    with np.errstate(over="ignore"), pytest.raises(KeyError):
+        threads.in_parallel(task, together.parties)
+    assert seen == ["ignore"] * (together.parties - 1)
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_share_work():
+    script = """
+import threading
+from psfluid.kernels.threads import in_parallel
+threading.Thread(target=lambda: (threading.main_thread().join(), in_parallel(print, 2))).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["0", "1"]
