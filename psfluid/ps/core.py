@@ -65,7 +65,6 @@ class Core:
         self._clocks = dict.fromkeys(self.present, 0)
         self._pushes: dict[int, Message] = {}
         self._answers: dict[int, Message] = {}  # to each trainer's last push, less the tensors
-        self._unanswered: int | None = None  # the trainer of a pair, while its first push is applied
         self._joins: dict[int, np.ndarray] = {}
         self._resting: set[int] = set()
         self._effects: deque[Effect] = deque()
@@ -79,20 +78,23 @@ class Core:
     def handle(self, peer: int, message: Message) -> Replies:
         if self._failure and peer != DRIVER:
             return iter([(peer, self._failure)])
-        if message.kind == "push" and EARLIER + "weight" in message.numbers and self.job.pairs:
-            return self._on_pair(peer, message)
-        return self._handle(peer, message)
-
-    def _handle(self, peer: int, message: Message) -> Replies:
         is_repeat = message.kind == "push" and self._is_last_push(peer, message.step)
         turn = Turn(message.step, False, None, None) if is_repeat else self._turn(peer % SIDE_LINE)
         arrived, message = message, widened(message, self.job.rounded) if ROUNDED in message.numbers else message
+        earlier = None
+        if message.kind == "push" and EARLIER + "weight" in message.numbers and self.job.pairs:
+            earlier, message = _unpaired(message)
         try:
+            if earlier and not is_repeat:
+                self.checker.check(peer, earlier, turn)
+                turn = turn._replace(clock=message.step)
             self.checker.check(peer, message, turn)
         except ValueError as problem:
             return iter([(peer, Message("error", error=f"the server refused a request: {problem}"))])
         self._meter.moved("received", arrived)
-        return (self._on_repeat if is_repeat else getattr(self, f"_on_{message.kind}"))(peer, message)
+        if is_repeat:
+            return self._on_repeat(peer, message)
+        return self._on_pair(peer, earlier, message) if earlier else getattr(self, f"_on_{message.kind}")(peer, message)
 
     def lost(self, peer: int) -> Replies:
         if peer == DRIVER:  # no one is left to write the manifest
@@ -130,16 +132,13 @@ class Core:
         self._effects.extend(self.rule.push(rank))
         return self._proceed()
 
-    def _on_pair(self, rank: int, pair: Message) -> Replies:
-        first = Message("push", pair.step - 1, under(EARLIER, pair.numbers), under(EARLIER, pair.tensors))
-        second = Message("push", pair.step, outside(EARLIER, pair.numbers), outside(EARLIER, pair.tensors))
-        if not self._is_last_push(rank, second.step):
-            self._unanswered = rank
-            refusals = [(peer, reply) for peer, reply in self._handle(rank, first) if reply.error]
-            self._unanswered = None
-            if refusals:
-                return iter(refusals)
-        return self._handle(rank, second)
+    def _on_pair(self, rank: int, earlier: Message, later: Message) -> Replies:
+        """The rule of a job that pairs applies each push at once, so it need not hear of one that wants no answer."""
+        self._pushes[rank] = earlier
+        self._clocks[rank] += 1
+        self._effects.append(Apply((rank,)))
+        yield from self._proceed()
+        yield from self._on_push(rank, later)
 
     def _on_repeat(self, rank: int, message: Message) -> Replies:
         """A push that has come before changes nothing. If its answer is still to come, that one serves for both."""
@@ -229,9 +228,6 @@ class Core:
         for rank in effect.ranks:
             push = self._pushes.pop(rank)
             self._tally.answered(rank)
-            if rank == self._unanswered:
-                self._answers[rank] = Message("parameters", self.step)
-                continue
             answer = self._parameters(self._changing, push)
             self._answers[rank] = Message(answer.kind, answer.step, answer.numbers)
             self._meter.served(rank, self.step)
@@ -288,3 +284,10 @@ class Core:
         numbers = {"pause": 1} if self.step >= self._pause_at else {}
         reply = Message("parameters", self.step, numbers, tensors, lends=True)
         return self._meter.moved("sent", narrowed(reply, self.job.rounded) if ROUNDED in request.numbers else reply)
+
+
+def _unpaired(pair: Message) -> tuple[Message, Message]:
+    return (
+        Message("push", pair.step - 1, under(EARLIER, pair.numbers), under(EARLIER, pair.tensors)),
+        Message("push", pair.step, outside(EARLIER, pair.numbers), outside(EARLIER, pair.tensors)),
+    )

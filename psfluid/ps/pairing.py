@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from psfluid.ir.tensors import SelectedRows
+from psfluid.ps.lending import LEAST_BYTES
 from psfluid.ps.phases import COMPUTING, EXCHANGING
 from psfluid.ps.worker import Feed, Worker
 
-MAX_BYTES = 32 << 10
-"""A larger push pays for its bytes, and not for the round trip."""
+MAX_BYTES = LEAST_BYTES // 2
+"""A larger push pays for its bytes, and not for the round trip. No pair has a lent gradient, which has but one room."""
 
 
 class PairingWorker(Worker):

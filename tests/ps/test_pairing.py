@@ -66,12 +66,13 @@ def test_a_pair_that_is_sent_again_counts_once(loss):
     assert (peer, reply.kind, core.step, core.examples) == (0, "parameters", 2, 10)
 
 
-def test_a_pair_whose_first_push_is_wrong_changes_nothing(loss):
+@pytest.mark.parametrize("prefix", [EARLIER + VALUE, VALUE])
+def test_a_pair_with_a_wrong_push_changes_nothing(loss, prefix):
     (core,), (worker, _) = cluster(loss, PairingWorker, servers=1)
     send_pair(worker, click_batches([4, 6])[0])
     wrong = core.last
     wrong.step += 2
-    wrong.tensors[next(name for name in wrong.tensors if name.startswith(EARLIER + VALUE))] = np.zeros(1)
+    wrong.tensors[next(name for name in wrong.tensors if name.startswith(prefix))] = np.zeros(1)
     ((_, reply),) = core.handle(0, wrong)
     assert "refused" in reply.error and core.step == 2
 
@@ -83,3 +84,15 @@ def test_only_small_pushes_pair(loss, monkeypatch, most, batches):
     worker.stopwatch = SlowNetwork()
     send_pair(worker, click_batches([4])[0])
     assert worker.batches_per_push == batches
+
+
+def test_what_trainers_count_is_counted_once_for_each_batch_of_a_pair():
+    cost = click_model()
+    label = fluid.layers.cast(cost.block.var("y"), "int64")
+    score = fluid.layers.sigmoid(fluid.layers.batch_norm(cost))
+    _, _, (*_, positives, negatives) = fluid.layers.auc(fluid.layers.concat([1 - score, score], 1), label)
+    fluid.optimizer.SGD(0.1).minimize(loss := fluid.layers.mean(score))
+    (core,), (worker, _) = cluster(loss, PairingWorker, servers=1)
+    for feeds in click_batches([4, 6], [3, 8]):
+        send_pair(worker, feeds)
+    assert core.shard.state[positives.name].sum() + core.shard.state[negatives.name].sum() == 21
