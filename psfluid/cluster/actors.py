@@ -129,3 +129,4 @@ class Trainer(Role):
         if self._loop:
             self._loop.worker.close()
             self._loop = None
+            gc.collect()  # its Scope looks into the old servers' memory, and would keep that alive

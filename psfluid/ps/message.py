@@ -61,7 +61,7 @@ class Service(Protocol):
     """A server's logic. Calls into it are never concurrent.
 
     Both methods give replies as (peer, message) pairs: maybe none, maybe for several peers. A reply's tensors are
-    copied before the next pair is asked for, so they may be views of live state.
+    copied before the next pair is asked for, so they may be views of live state, unless the reply `lends` them.
     """
 
     def handle(self, peer: int, message: Message) -> Iterable[tuple[int, Message]]:

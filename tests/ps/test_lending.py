@@ -1,16 +1,23 @@
 """Tensors that are read where they lie, and replies that come through the hatch."""
 
 import os
+import resource
+import select
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 
 import numpy as np
+import psutil
 import pytest
 
 import psfluid as fluid
+from psfluid.cluster.pulse import Mute
 from psfluid.ir.types import FLOAT32, VarType
 from psfluid.ps.job import Job, Shape
 from psfluid.ps.lending import lent_gradients, lent_parameters
 from psfluid.ps.message import Disconnected, Message
-from psfluid.ps.transport import GrpcConnection, Server
+from psfluid.ps.transport import GrpcConnection, Server, wire
+from psfluid.ps.transport.hatch import OwnHatch, PeerHatch
 from psfluid.ps.transport.shared_memory import LentArrays
 from psfluid.runtime.keys import Keys
 from psfluid.runtime.runner import Runner
@@ -78,6 +85,45 @@ def test_headers_too_long_for_the_hatch_and_short_ones_keep_their_order(served):
         for count in (1, 3000, 2, 150, 1):
             reply = ask(connection, Message("copy", tensors={f"tensor {i}": np.full(1, i) for i in range(count)}))
             assert [reply[f"tensor {i}"].item() for i in range(count)] == list(range(count)) and len(reply) == count + 2
+
+
+@pytest.mark.parametrize("size", [select.PIPE_BUF, select.PIPE_BUF + 1])
+def test_the_hatch_takes_a_frame_whole_or_not_at_all(size):
+    frame = b"x" * size
+    with closing(OwnHatch()) as own, closing(PeerHatch(os.getpid(), own.fd)) as peer:
+        left = own.hand_over([frame])
+        assert (peer.take(bool), left) == ((frame, []) if size == select.PIPE_BUF else (None, [frame]))
+
+
+def test_closing_ends_another_threads_wait_at_the_hatch():
+    server = Server(Mute(), "127.0.0.1", "token")
+    with ThreadPoolExecutor() as pool, GrpcConnection(server.address, 0, "token") as connection:
+        waiting = pool.submit(ask, connection, Message("unanswered"))
+        assert connection.shared_memory and not wait([waiting], 0.15).done
+    server.stop(0)
+    assert isinstance(waiting.exception(), Disconnected)
+
+
+def test_a_connection_between_hosts_keeps_no_segment(served, monkeypatch):
+    def out_of_reach(offer):
+        raise FileNotFoundError
+
+    def descriptors(peer, shared_memory):
+        before = psutil.Process().num_fds()
+        ask(connections.enter_context(GrpcConnection(served[1], peer, "token", shared_memory)), Message("copy"))
+        return psutil.Process().num_fds() - before
+
+    monkeypatch.setattr(wire, "PeerSegment", out_of_reach)
+    with ExitStack() as connections:
+        descriptors(0, False)  # gRPC opens some of its own
+        assert descriptors(1, True) <= 2  # a socket at each end
+
+
+def test_a_server_may_open_as_many_files_as_the_system_allows():
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
+    Server(Mute(), "127.0.0.1", "token").stop(0)
+    assert resource.getrlimit(resource.RLIMIT_NOFILE) == (hard, hard)
 
 
 @pytest.fixture

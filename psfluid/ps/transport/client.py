@@ -66,7 +66,7 @@ class GrpcConnection(AlternatingConnection):
         except BaseException:
             self.close()
             raise
-        self.shared_memory = isinstance(self._carrier, wire.InSharedMemory)
+        self.shared_memory = bool(self._hatch)
 
     def close(self) -> None:
         """Hang up. The tensors of the last reply stay readable."""
@@ -94,17 +94,19 @@ class GrpcConnection(AlternatingConnection):
         return Disconnected(f"cannot connect to the parameter server at {self.address}: {reason}")
 
     def _shake_hands(self, peer: int, shared_memory: bool, lent: LentArrays | None, seconds: float) -> None:
-        own = None
+        own, sharing = None, self._cleanup.enter_context(ExitStack())
         with suppress(OSError):
-            own = self._cleanup.enter_context(closing(OwnSegment())) if shared_memory else None
+            own = sharing.enter_context(closing(OwnSegment())) if shared_memory else None
         self._outbox.put(wire.offer(own, lent, peer))
         hello = self._await_hello(seconds)
         with suppress(OSError):
             if own and hello.HasField("segment"):
-                carrier = wire.accept(hello, own, lent, self._cleanup)
-                self._hatch = self._cleanup.enter_context(closing(PeerHatch(hello.segment.pid, hello.hatch)))
+                carrier = wire.accept(hello, own, lent, sharing)
+                self._hatch = sharing.enter_context(closing(PeerHatch(hello.segment.pid, hello.hatch)))
                 self._carrier = carrier
-        self._outbox.put(ps_pb2.Hello(shared=isinstance(self._carrier, wire.InSharedMemory)).SerializeToString())
+        if not self._hatch:
+            sharing.close()
+        self._outbox.put(ps_pb2.Hello(shared=bool(self._hatch)).SerializeToString())
 
     def _await_hello(self, seconds: float) -> ps_pb2.Hello:
         timer = threading.Timer(seconds, self._call.cancel)  # a gRPC deadline would bound the stream's whole life

@@ -12,7 +12,7 @@ class AlternatingConnection(ABC):
     _awaiting_reply = False
 
     def send(self, message: Message) -> None:
-        """Send a request without waiting for its reply. Its tensors may change once this returns."""
+        """Send a request without waiting for its reply. Unless lent, its tensors may change once this returns."""
         if self._awaiting_reply:
             raise RuntimeError(f"cannot send {message.kind!r}: the reply to the last request has not been received")
         self._send(message)

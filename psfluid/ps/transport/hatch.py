@@ -22,7 +22,10 @@ class OwnHatch:
         self.fd = reading
 
     def hand_over(self, frames: list[bytes]) -> list[bytes]:
-        """Pass on a reply without waiting, and return those of its frames that must go on the stream."""
+        """Pass on a reply without waiting, and return those of its frames that must go on the stream.
+
+        Requests and replies alternate, so the pipe is empty. A peer that breaks that rule garbles only its own replies.
+        """
         fits = len(frames[0]) <= select.PIPE_BUF
         self._writing.write(frames[0] if fits else _ON_THE_STREAM)
         return frames[fits:]
@@ -45,7 +48,10 @@ class PeerHatch:
         while not self._poll.poll(_LOOK_MILLISECONDS):
             if has_ended():
                 return None
-        frame = None if self._file.closed else self._file.read(select.PIPE_BUF)
+        try:
+            frame = self._file.read(select.PIPE_BUF)
+        except ValueError:  # another thread has closed it
+            return None
         return frame if frame and frame != _ON_THE_STREAM else None
 
     def close(self) -> None:

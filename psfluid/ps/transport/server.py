@@ -1,5 +1,6 @@
 """The gRPC server: a thread for each stream, which calls the service itself to save a hand-over."""
 
+import resource
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,6 +46,7 @@ class Server:
             raise ValueError("a parameter server needs a token that is not empty")
         tls = tls or Tls.from_environment()
         credentials = tls.for_server() if tls else grpc.insecure_server_credentials()
+        _allow_many_files()
         self._switchboard, self._max_bytes, self._lent = Switchboard(service), max_bytes, lent
         self._threads = _ThreadPerStream()
         self._server = grpc.server(
@@ -71,12 +73,14 @@ class Server:
                 hello = wire.decode_hello(frames)
                 line = _Stream(hello.peer)
                 context.add_callback(lambda: line.cut("the stream ended"))  # wakes a wait at a barrier
-                shared, hatch = _share(hello, self._lent, cleanup)
+                shared, hatch = _share(hello, self._lent, sharing := cleanup.enter_context(ExitStack()))
                 self._switchboard.join(line)
                 cleanup.callback(self._switchboard.leave, line)
                 yield wire.offer(shared.own if shared else None, self._lent, hatch=hatch.fd if hatch else 0)
                 if wire.decode_hello(frames).shared and shared:
                     line.carrier, line.hatch = shared, hatch
+                else:
+                    sharing.close()
                 for frame in frames:
                     self._switchboard.request(line, wire.decode(frame, frames, line.carrier, self._max_bytes))
                     reply = line.outbox.get()
@@ -114,6 +118,13 @@ def _share(
             shared = wire.accept(hello, cleanup.enter_context(closing(OwnSegment())), lent, cleanup)
             return shared, cleanup.enter_context(closing(OwnHatch()))
     return None, None
+
+
+def _allow_many_files() -> None:
+    """A trainer on this host takes up to 17, so the usual soft limit of 1,024 would not do for 64."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS calls the hard limit infinite, and refuses that
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 class _ThreadPerStream(ThreadPoolExecutor):
