@@ -124,15 +124,12 @@ def main() -> None:
     marks = measure(plan(args.rows, args.trainers, args.timed_steps), args.trainers, args.pservers)
     early, late = (marks[epoch + 1] for epoch in TIMED)
     steps = [(marks[epoch + 1].ended - marks[epoch].began) / args.timed_steps for epoch in TIMED]
-    print(f"{'rows':>12} {'table MiB':>10} {'servers MiB':>12} {'trainer MiB':>12} {'step ms':>8}")
+    print("| Rows | Keys, weights and optimizer state, MiB | Servers' peak memory | A trainer's | A step, ms |")
+    print("| --: " * 5 + "|")
     for mark, step in zip((early, late), steps, strict=True):
-        sizes = f"{mark.rows * ROW_BYTES >> 20:10,} {mark.servers >> 20:12,} {mark.trainer >> 20:12,}"
-        print(f"{mark.rows:12,} {sizes} {step * 1000:8.1f}")
-    added = (late.servers - early.servers) / ((late.rows - early.rows) * ROW_BYTES)
-    print(f"servers' peak memory: {late.servers / (late.rows * ROW_BYTES):.2f}x the table (goal: at most 1.4x)")
-    print(f"  of the rows added between the two sizes: {added:.2f}x")
-    print(f"a trainer's peak memory: {late.trainer / early.trainer:.2f}x that at the smaller size (goal: flat)")
-    print(f"step time: {steps[1] / steps[0]:.2f}x that at the smaller size (goal: at most 1.5x)")
+        table = mark.rows * ROW_BYTES
+        sizes = f"{table >> 20:,} | {mark.servers >> 20:,} ({mark.servers / table:.2f} times) | {mark.trainer >> 20:,}"
+        print(f"| {mark.rows:,} | {sizes} | {step * 1000:.1f} |")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def write_files(folder, rows):
     with parquet.ParquetWriter(columnar, reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
-    return {"text": text, "Parquet": columnar}
+    return {"Parquet": columnar, "Text": text}
 
 
 def training_rate(file, settings, in_memory=False):
@@ -68,12 +68,11 @@ def training_rate(file, settings, in_memory=False):
 
 
 def command(file, output, settings):
-    """The rate of `psfluid train`, and its peak megabytes while it trains: of each role, less the tables."""
-    peaks, rates, me, due = {}, [], psutil.Process(), 0.0
+    """The peak megabytes of `psfluid train` while it trains: of each role, less the tables."""
+    peaks, me, due = {}, psutil.Process(), 0.0
 
     def watch(progress):
         nonlocal due
-        rates.append(progress.examples_per_second)
         if time.monotonic() < due:
             return
         due, found = time.monotonic() + 1, {"driver": me.memory_info().rss}
@@ -85,7 +84,7 @@ def command(file, output, settings):
         peaks.update({role: max(size >> 20, peaks.get(role, 0)) for role, size in found.items()})
 
     train_model(file, output, settings, progress=watch)
-    return rates[-1], peaks
+    return peaks
 
 
 def scoring_rate(directory, file):
@@ -116,20 +115,19 @@ def main(folder, args):
     common = {"batch_size": CTR.batch, "epochs": 1, "lr": CTR.lr, "trainers": args.trainers, "local": args.local}
     settings = Settings(f"{__file__}:ctr", **common)
     files, fewer = apart(write_files, folder, args.rows), apart(write_files, folder, args.rows // 10)
-    best = apart(training_rate, files["Parquet"], settings, True)
-    print(f"training from memory: {best:,.0f} examples/s", flush=True)
-    rates = {}
-    for name, goal in (("Parquet", 0.85), ("text", 0.70)):
-        rates[name] = apart(training_rate, files[name], settings)
-        print(f"training from {name}: {rates[name]:,.0f} examples/s, {rates[name] / best:.0%} (goal {goal:.0%})")
+    print("| `psfluid train`, MiB outside the tables | Driver | Trainers | Server |\n| --- | --: | --: | --: |")
     for rows, file in ((args.rows // 10, fewer["Parquet"]), (args.rows, files["Parquet"])):
-        rate, peaks = apart(command, file, folder / f"model-{rows}", settings)
-        print(f"psfluid train, {rows:,} rows: {rate:,.0f} examples/s; MiB outside the tables: {peaks}", flush=True)
-    model = folder / f"model-{args.rows}"
+        peaks = apart(command, file, model := folder / f"model-{rows}", settings)
+        sizes = (f"{peaks.get(role, 0):,}" for role in ("driver", "Trainer", "Parameter"))
+        print(f"| {rows:,} rows | {' | '.join(sizes)} |", flush=True)
+    best = apart(training_rate, files["Parquet"], settings, True)
+    print("\n| Source | Training, examples/s | Of the speed from memory | `predict`, rows/s |")
+    print(f"| --- | --: | --: | --: |\n| Batches in memory | {best:,.0f} | | |", flush=True)
     for name, file in files.items():
-        rate = apart(scoring_rate, model, file)
-        print(f"predict from {name}: {rate:,.0f} rows/s, {rate / rates[name]:.1f} times training (goal 2)")
-    print(f"one row from Python: {1000 * apart(row_seconds, model, files['Parquet']):.2f} ms (goal 1)")
+        rate, scoring = apart(training_rate, file, settings), apart(scoring_rate, model, file)
+        print(f"| {name} | {rate:,.0f} | {rate / best:.0%} | {scoring:,.0f} |", flush=True)
+    milliseconds = 1000 * apart(row_seconds, model, files["Parquet"])
+    print(f"\nOne row of an Arrow table is scored from Python in {milliseconds:.2f} ms.")
 
 
 if __name__ == "__main__":

@@ -99,23 +99,21 @@ def rate(args, folder):
 
 
 def report_cost(args):
-    costs = []
+    print("| Examples/s without checkpoints | With them | Checkpoints | Cost |\n| --: | --: | --: | --: |")
     for _ in range(args.repeats):
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             plain, saving = rate(args, None), rate(args, folder)
             count = max(survey(folder), default=0)
         if not count:
             raise SystemExit(f"no checkpoint was due in {args.seconds:g} s: give more --seconds, or --steps")
-        costs.append(1 - saving / plain)
-        print(f"{plain:,.0f} examples/s without checkpoints, {saving:,.0f} with {count} of them: {costs[-1]:.1%}")
-    print(f"checkpointing costs {statistics.median(costs):.1%} (median of {len(costs)})")
+        print(f"| {plain:,.0f} | {saving:,.0f} | {count} | {1 - saving / plain:.1%} |", flush=True)
 
 
 def report_kills(args):
+    print("| Killed | Median, s | Each time |\n| --- | --: | --- |")
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         for role, times in kill_times(args.megabytes, args.repeats, folder).items():
-            each = ", ".join(f"{seconds:.2f}" for seconds in times)
-            print(f"{role}: {statistics.median(times):.2f} s from the kill to the next step (median of {each})")
+            print(f"| `{role}` | {statistics.median(times):.1f} | {', '.join(f'{time:.1f}' for time in times)} |")
 
 
 if __name__ == "__main__":
