@@ -7,6 +7,7 @@ As with BLAS's own, the last bits of a product depend on the number of threads.
 import functools
 import os
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,14 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     if is_small or type(a) is not np.ndarray or thread_limit() == 1:
         return a @ b if out is None else np.matmul(a, b, out=out)
     if a.ndim == b.ndim == 2 and a.size * b.shape[1] < 2 * _PER_THREAD:
-        with _blas(os.getpid()):
+        with _blas:
             return np.matmul(a, b, out)
     if out is None:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
         out = np.empty((*batch, a.shape[-2], b.shape[-1]), np.result_type(a, b))
-    with _blas(os.getpid()) as allowed:
-        parts = _parts(a, b, out, max(1, min(out.size * a.shape[-1] // _PER_THREAD, thread_limit(), allowed)))
+    with _blas as settings:
+        allowed = min(thread_limit(), max([threads for _, threads in settings], default=thread_limit()))
+        parts = _parts(a, b, out, max(1, min(out.size * a.shape[-1] // _PER_THREAD, allowed)))
         in_parallel(lambda index: np.matmul(*parts[index]), len(parts))
     return out
 
@@ -58,32 +60,36 @@ def _slices(length: int, count: int) -> list[slice]:
 
 
 class _Blas:
-    """Holds BLAS to one thread while any of ours multiplies, and gives the number that it has at other times."""
+    """Holds BLAS to one thread while any of ours multiplies, and gives each library with the threads that it had."""
 
     def __init__(self) -> None:
+        self._forget_holders()
+        os.register_at_fork(after_in_child=self._forget_holders)
+
+    def _forget_holders(self) -> None:
+        self._lock, self._holders, self._before = threading.Lock(), 0, list[tuple[Any, int]]()
+
+    @functools.cached_property
+    def _libraries(self) -> list[Any]:
         from threadpoolctl import ThreadpoolController
 
-        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._lock, self._holders, self._before = threading.Lock(), 0, list[int]()
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
-    def __enter__(self) -> int:
+    def __enter__(self) -> list[tuple[Any, int]]:
         with self._lock:
             if not self._holders:
-                self._before = [library.num_threads for library in self._libraries]
+                self._before = [(library, library.num_threads) for library in self._libraries]
                 for library in self._libraries:
                     library.set_num_threads(1)
             self._holders += 1
-            return max(self._before, default=thread_limit())
+        return self._before
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
-                for library, threads in zip(self._libraries, self._before, strict=True):
+                for library, threads in self._before:
                     library.set_num_threads(threads)
 
 
-@functools.cache
-def _blas(process: int) -> _Blas:
-    """One for each process, since a fork leaves the holders behind."""
-    return _Blas()
+_blas = _Blas()

@@ -79,10 +79,12 @@ def update_rows(
     formula: Formula, state: Sequence[Array], rows: np.ndarray, gradient: Array | Blend, numbers: Sequence[Any]
 ) -> None:
     """Update the distinct `rows` of the matrices in `state`, which all have the same shape."""
-    if any(matrix.shape != (len(state[0]), gradient.shape[1]) for matrix in state):
-        raise ValueError("a table, its gradient and its optimizer state must have the same shape")
+    shape = len(state[0]), gradient.shape[1]
+    for matrix in state:
+        if matrix.shape != shape:
+            raise ValueError("a table, its gradient and its optimizer state must have the same shape")
     if isinstance(gradient, Blend) or on_host(gradient):
-        if not has_flat_view(state[0]) or any(matrix.strides != state[0].strides for matrix in state[1:]):
+        if not has_flat_view(state[0]) or len({matrix.strides for matrix in state}) > 1:
             return _update_copies(formula, state, rows, gradient, numbers)
         loop, floats, at = _loops(formula).by_row, _floats(numbers), flat_ids(rows)
         flat, strides = zip(*map(flat_view, state), strict=True)
