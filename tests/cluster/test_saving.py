@@ -100,9 +100,9 @@ def test_a_base_that_is_written_between_steps_gives_the_state_of_the_next_cut(
 
 
 @pytest.mark.parametrize("height", [400, None])
-@pytest.mark.parametrize("pieces_a_step", [0, 2])
+@pytest.mark.parametrize(("pieces_a_step", "trainers"), [(0, 1), (2, 1), (2, 2)])
 def test_a_cut_that_is_written_between_steps_has_the_rows_of_its_own_step(
-    tmp_path, monkeypatch, cores, height, pieces_a_step
+    tmp_path, monkeypatch, cores, height, pieces_a_step, trainers
 ):
     loss, overlaps = counting_loss(height), []
     monkeypatch.setattr(table, "CHUNK_BYTES", 400)
@@ -113,7 +113,7 @@ def test_a_cut_that_is_written_between_steps_has_the_rows_of_its_own_step(
         for core in cores * pieces_a_step:
             core.saver.advance()
 
-    options = {"local": True, "pservers": 2, "trainers": 1}
+    options = {"local": True, "pservers": 2, "trainers": trainers}
     run(loss, distinct_ids(15), checkpoint_dir=tmp_path, checkpoint_steps=5, progress=write_a_little, **options)
     assert sum(overlaps) > 5 and not any(core.shard.changes.snapshots for core in cores)
     for step in 5, 10, 15:

@@ -63,6 +63,32 @@ def test_ids_that_come_from_a_lookup_wait_for_it():
     assert source.count("= lookups_") == 2
 
 
+def test_lookups_after_a_write_to_the_table_see_it():
+    ids, found = fluid.data("ids", [None, 1], "int64"), []
+    for number in 1, 2:
+        found += [look_up(ids) for _ in range(3)]
+        layers.assign(np.full((ROWS, 3), number, "float32"), fluid.default_main_program().global_block().var("table"))
+    values, source = trained(fluid.Executor(), {"ids": np.int64([[7]])}, found)
+    assert [value for value, _ in values] == [[[2, 2, 2]]] * 3 + [[[1, 1, 1]]] * 3
+    assert source.count("= lookups_") == 2
+
+
+def test_lookups_in_a_recurrence_train_alike():
+    fluid.default_startup_program().random_seed = 1
+    feed, (words, *_) = slots()
+    rnn = layers.DynamicRNN()
+    with rnn.block():
+        word, state = rnn.step_input(words), rnn.memory(shape=[3])
+        shifted = [word + shift for shift in (1, 2, 3)]
+        new = layers.tanh(state + layers.sums([look_up(ids, padding_idx=2) for ids in shifted]))
+        rnn.update_memory(state, new)
+        rnn.output(new)
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(states := rnn()))
+    found, source = trained(fluid.Executor(), feed, [states])
+    assert found == trained(fluid.Executor(watch=one_by_one), feed, [states])[0]
+    assert "= lookups_" in source
+
+
 def test_an_id_outside_the_table_is_traced_to_its_slot():
     feed, ids = slots()
     vectors = [look_up(part) for part in ids]
