@@ -69,6 +69,7 @@ class CosSim(Op):
 
     def kernel(self, x: Array, y: Array) -> Array:
         require(len(y) in (1, len(x)), "Y must have one row, or as many as X")
+        require(x.shape[1:] == y.shape[1:], "X and Y must have rows of the same shape")
         return cosines(*self.pairs(x, y))[:, None]
 
     def backward(self, x: Array, y: Array, out: Array, d_out: Array) -> tuple[Array, Array]:

@@ -111,6 +111,7 @@ class Conv2D(Filtering):
 
     def kernel(self, x: Array, filter: Array) -> Array:
         x = self.as_nchw(x)
+        require(x.shape[1] == filter.shape[1] * self.groups, "Input must have the channels of Filter")
         return self.from_nchw(self.convolution(x, filter).responses(x, filter))
 
     def backward(
@@ -144,6 +145,7 @@ class Conv2DTranspose(Filtering):
 
     def kernel(self, x: Array, filter: Array) -> Array:
         x = self.as_nchw(x)
+        require(x.shape[1] == len(filter), "Input must have the channels of Filter")
         return self.from_nchw(self.convolution(x, filter).images(x, filter))
 
     def backward(

@@ -34,6 +34,7 @@ class Accuracy(Op):
 def tally(chances: Array, labels: Array, bins: int) -> tuple[Array, Array]:
     """Histograms of the chances of the positive and of the negative examples. A label below 0 is neither."""
     require(labels.size == len(chances), f"there are {len(chances)} predictions but {labels.size} labels")
+    chances = chances.astype(np.promote_types(chances.dtype, FLOAT32), copy=False)  # float16 cannot count the bins
     counts = histograms(chances, labels.reshape(-1).astype(np.int64, copy=False), bins)
     return counts[2], counts[1]
 

@@ -74,6 +74,8 @@ class BatchNorm(Op):
         self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array, momentum: Array | None
     ) -> tuple[Array, ...]:
         channels, epsilon = _by_channel(x, self.data_layout), float(self.epsilon)
+        shape = channels.shape[1:2]
+        require(scale.shape == bias.shape == mean.shape == variance.shape == shape, "each channel needs its parameters")
         if self.frozen:
             y, inverse = standardized(channels, scale, bias, epsilon, mean, variance)
             return y.reshape(x.shape), mean.copy(), variance.copy(), mean.copy(), inverse

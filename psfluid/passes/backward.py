@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from psfluid.ir.program import BlockDesc, BlockRef, OpDesc, ProgramDesc, Role, VarDesc
-from psfluid.ir.types import Kind
+from psfluid.ir.types import Kind, fits
 from psfluid.ops.builder import Builder, Var
 from psfluid.ops.definition import definition, instantiate, pack, unpack
 from psfluid.passes.dependence import Dependence, through, union
@@ -66,9 +66,14 @@ class _Walk:
         value = self.forward.read(target)
         maker = next((op for op in reversed(self.forward.ops) if value in op.writes), None)
         self.b.origin, self.b.device = (maker.origin, maker.device) if maker else (None, "")
-        if value in self.active:
-            given = self.value(self.forward.read(seed)) if seed else None
-            self.terms[value].append(given or self.b.emit("fill_any_like", self.value(value), value=1.0))
+        if value not in self.active:
+            return
+        var, given = self.value(value), self.value(self.forward.read(seed)) if seed else None
+        if given and given.type.kind is var.type.kind is Kind.TENSOR:
+            if not fits(given.type.shape, var.type.shape):
+                raise ValueError(f"{target!r} is {var.type}, but its target gradient is {given.type}")
+            given = self.b.emit("reshape_like", given, var)  # gradient kernels trust its size, and check no bounds
+        self.terms[value].append(given or self.b.emit("fill_any_like", var, value=1.0))
 
     def gradient(self, name: str) -> Var | None:
         """The sum of what has flowed back to a value, or None if nothing has."""

@@ -24,6 +24,7 @@ Chain = tuple[np.ndarray, np.ndarray, np.ndarray]
 def _chain(emission: LoDTensor, transition: np.ndarray, length: Array | None, dtype: Any) -> Chain:
     rows, offsets = packed(emission, length, "Emission")
     require(rows.shape[1:] == transition.shape[1:], "Emission must have a score for each tag of Transition")
+    require(len(transition) == transition.shape[1] + 2, "Transition must have two more rows than there are tags")
     return rows.astype(dtype, order="C"), transition.astype(dtype, order="C"), offsets
 
 

@@ -93,6 +93,7 @@ class Lstm(Op):
     ) -> tuple[LoDTensor, LoDTensor, Array]:
         schedule, gates = Schedule(innermost(input, "Input"), self.is_reverse), scratch(input.data, into)
         h, c = schedule.initial(h0, weight), schedule.initial(c0, weight)
+        require(h.shape[1:] == c.shape[1:] == weight.shape[:1], "H0 and C0 must have a column for each row of Weight")
         hidden, cell = lstm(self.kinds(), schedule, gates, weight, _with_peepholes(bias, len(weight)), h, c)
         return LoDTensor(hidden, input.lod), LoDTensor(cell, input.lod), gates
 

@@ -58,4 +58,5 @@ class SequenceEnumerate(Op):
         return replace(integral(x, "X"), shape=(x.shape[0], self.win_size))
 
     def kernel(self, x: LoDTensor) -> LoDTensor:
+        require(x.data.size == len(x.data), "X must have one id in each row")
         return LoDTensor(windows_of(x.data.reshape(-1), innermost(x), self.win_size, self.pad_value), x.lod)
