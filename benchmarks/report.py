@@ -22,7 +22,8 @@ def printed(command):
     # Where OPENBLAS_CORETYPE is set, it holds NumPy to older, slower kernels than a user's machine runs.
     env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
     line = [ROOT / ".ci/loopback", sys.executable, ROOT / "benchmarks" / script, *arguments]
-    return subprocess.check_output(line, env=env, text=True).strip()
+    output = subprocess.check_output(line, env=env, text=True)
+    return re.sub(r"(?m)^\x1b.*\n", "", output).strip()  # Ray reports a killed worker there, in colour
 
 
 def main():
