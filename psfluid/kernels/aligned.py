@@ -18,13 +18,6 @@ def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -address_of(memory) % LINE_BYTES)
 
 
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """`array.copy()`."""
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
-
-
 def address_of(array: np.ndarray) -> int:
     """Where its first element lies."""
     return array.__array_interface__["data"][0]
